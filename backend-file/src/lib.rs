@@ -1,0 +1,1 @@
+//! The embedded store for fencelock: processes on one host, no server.

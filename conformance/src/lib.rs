@@ -1,0 +1,1 @@
+//! The suite that every fencelock store must pass.

@@ -1,0 +1,95 @@
+use std::ops::Add;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Stands in for "never", since adding `Duration::MAX` to an instant overflows.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+/// A point on the clock that leases are measured by.
+///
+/// It follows tokio's clock, so tests can pause it, and it also counts the time for which the
+/// machine was suspended, because the store's clock ran on meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Instant);
+
+impl Moment {
+    /// The present.
+    pub fn now() -> Self {
+        Self(Instant::now() + suspend::total())
+    }
+
+    /// The time since this moment, or zero if it is still to come.
+    pub fn elapsed(self) -> Duration {
+        Self::now().since(self)
+    }
+
+    /// The time from `earlier` to this moment, or zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_duration_since(earlier.0)
+    }
+
+    /// Sleeps until this moment.
+    pub fn reached(self) -> tokio::time::Sleep {
+        tokio::time::sleep_until(self.on_timer())
+    }
+
+    /// This moment on tokio's timer, which stands still during a suspend.
+    pub(crate) fn on_timer(self) -> Instant {
+        self.0.checked_sub(suspend::total()).unwrap_or(self.0)
+    }
+}
+
+/// Saturates decades ahead rather than overflow.
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0 + duration.min(FOREVER))
+    }
+}
+
+#[cfg(any(target_os = "linux", target_os = "android", target_vendor = "apple"))]
+mod suspend {
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicU64, Ordering};
+    use std::time::{Duration, Instant};
+
+    use rustix::time::{ClockId, clock_gettime};
+
+    #[cfg(target_vendor = "apple")]
+    const COUNTS_SUSPEND: ClockId = ClockId::Monotonic;
+    #[cfg(not(target_vendor = "apple"))]
+    const COUNTS_SUSPEND: ClockId = ClockId::Boottime;
+
+    fn uptime() -> Duration {
+        Duration::try_from(clock_gettime(COUNTS_SUSPEND)).unwrap_or_default()
+    }
+
+    /// How long the machine has been suspended since the first call, in whole milliseconds.
+    ///
+    /// The order of the readings makes any pause between two of them lower the result, never
+    /// raise it, and the greatest result so far is kept.
+    pub(super) fn total() -> Duration {
+        static START: LazyLock<(Instant, Duration)> = LazyLock::new(|| (Instant::now(), uptime()));
+        static MILLIS: AtomicU64 = AtomicU64::new(0);
+
+        let (awake_at_start, uptime_at_start) = *START;
+        let passed = uptime().saturating_sub(uptime_at_start);
+        let asleep = passed.saturating_sub(awake_at_start.elapsed());
+        let seen = u64::try_from(asleep.as_millis()).unwrap_or(0);
+        let known = MILLIS.load(Ordering::Relaxed);
+        if seen > known {
+            MILLIS.fetch_max(seen, Ordering::Relaxed);
+        }
+        Duration::from_millis(seen.max(known))
+    }
+}
+
+/// Elsewhere the standard clock either counts suspend already, or no clock does.
+#[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
+mod suspend {
+    pub(super) fn total() -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+}

@@ -1,0 +1,103 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+/// Where a store falls short of the contract, and what it can tell.
+///
+/// The default promises everything. A store starts from it and changes what differs; the
+/// conformance suite picks its cases by the result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Guarantees {
+    /// Whose locks exclude each other.
+    pub reach: Reach,
+    /// The smallest `ttl` that the store honours.
+    pub min_ttl: Duration,
+    /// How long after `ttl` a dead or frozen holder may still keep its lock.
+    pub expiry_slack: Duration,
+    /// The faults under which two guards can both seem held, so that only the token protects.
+    pub token_only_under: Vec<Fault>,
+    /// After the store loses data, tokens keep rising only if its clock has not gone back.
+    pub tokens_rest_on_clock: bool,
+    /// How many of one client's waiters can stand in the store's queue at once, counting each
+    /// lock that it won by waiting and still holds. Further ones poll, in no promised order.
+    pub max_ordered_waiters: Option<usize>,
+    /// Any number of frozen waiters cost the queue one `ttl` in all, rather than one each.
+    pub frozen_waiters_expire_together: bool,
+    /// [`Locks::list`](crate::Locks::list) works.
+    pub lists_names: bool,
+    /// [`Locks::force_unlock`](crate::Locks::force_unlock) works.
+    pub forces_unlock: bool,
+    /// [`Status`](crate::Status) has the holder, the token and the number of waiters.
+    pub detailed_status: bool,
+}
+
+impl Default for Guarantees {
+    fn default() -> Self {
+        Self {
+            reach: Reach::Network,
+            min_ttl: Duration::from_millis(100),
+            expiry_slack: Duration::ZERO,
+            token_only_under: Vec::new(),
+            tokens_rest_on_clock: false,
+            max_ordered_waiters: None,
+            frozen_waiters_expire_together: true,
+            lists_names: true,
+            forces_unlock: true,
+            detailed_status: true,
+        }
+    }
+}
+
+/// How far a store's locks reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reach {
+    /// The tasks of one process.
+    Process,
+    /// The processes of one host.
+    Host,
+    /// Every host that reaches the store.
+    Network,
+}
+
+impl fmt::Display for Reach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Process => "one process",
+            Self::Host => "one host",
+            Self::Network => "all hosts",
+        })
+    }
+}
+
+/// A fault that can free a lock before its holder can know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Fault {
+    /// The holder's connection is reset or killed.
+    ConnectionReset,
+    /// The server restarts.
+    Restart,
+    /// A replica takes over from the primary.
+    Failover,
+    /// The server drops keys to free memory.
+    Eviction,
+    /// The server's clock jumps forward.
+    ClockJump,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ConnectionReset => "connection reset",
+            Self::Restart => "server restart",
+            Self::Failover => "failover",
+            Self::Eviction => "eviction",
+            Self::ClockJump => "server clock jump",
+        })
+    }
+}

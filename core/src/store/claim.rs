@@ -1,0 +1,153 @@
+use std::fmt;
+
+use crate::clock::Moment;
+use crate::name::Name;
+use crate::status::Holder;
+
+/// Identifies one claim among all that any client ever makes. It displays as 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClaimId(u128);
+
+impl ClaimId {
+    /// A random id.
+    pub fn random() -> Self {
+        Self(uuid::Uuid::new_v4().as_u128())
+    }
+
+    /// Reads an id in the form in which it displays.
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        let id = u128::from_str_radix(text, 16).ok()?;
+        (text.len() == 32 && text.bytes().all(is_digit)).then_some(Self(id))
+    }
+
+    /// Moves on to the next id. Counting from a random start is as unique as drawing anew.
+    pub(crate) fn advance(&mut self) -> Self {
+        self.0 = self.0.wrapping_add(1);
+        *self
+    }
+}
+
+impl fmt::Display for ClaimId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for ClaimId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// One place in one name's queue. The claim at the head holds the lock.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Claim {
+    /// The lock's name.
+    pub name: Name,
+    /// Fresh for every acquisition.
+    pub id: ClaimId,
+}
+
+impl Claim {
+    /// A claim on `name`.
+    pub fn new(name: Name, id: ClaimId) -> Self {
+        Self { name, id }
+    }
+}
+
+/// One entry in a call to [`Store::acquire`](super::Store::acquire).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Take all of these if none of their names is held or waited for, and otherwise none.
+    /// There are 1 to 1,000, sorted by name.
+    Try(Vec<Claim>),
+    /// Take this one if its name is not held or waited for, and otherwise join the queue.
+    Queue(Claim),
+}
+
+impl Request {
+    /// The claims that the request makes.
+    pub fn claims(&self) -> &[Claim] {
+        match self {
+            Self::Try(claims) => claims,
+            Self::Queue(claim) => std::slice::from_ref(claim),
+        }
+    }
+}
+
+/// A store's answer to a [`Request`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Every claim holds its lock. There is one number for each claim, in the request's order.
+    ///
+    /// A number is greater than that of every earlier holder of the name, and below 2^55.
+    Granted(Vec<u64>, Life),
+    /// For [`Request::Queue`]: the claim is in the queue. Core goes on with
+    /// [`Store::wait`](super::Store::wait).
+    Queued(Life),
+    /// For [`Request::Try`]: a name was held or waited for, and no claim is left in the store.
+    Busy,
+}
+
+/// From when a claim is sure to live for one `ttl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    /// From the moment at which core made this call.
+    Fresh,
+    /// From an earlier moment: for a claim that lives by a shared lease or session, when the last
+    /// confirmed renewal of that was *sent*.
+    Since(Moment),
+}
+
+impl Life {
+    /// The moment that this stands for, in the answer to a call made at `called`.
+    pub fn start(self, called: Moment) -> Moment {
+        match self {
+            Self::Fresh => called,
+            Self::Since(moment) => moment,
+        }
+    }
+}
+
+/// How [`Store::wait`](super::Store::wait) ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waited {
+    /// The claim holds the lock, with this rising number. It keeps the life that it had.
+    Granted(u64),
+    /// The claim is no longer in the store.
+    Gone,
+}
+
+/// What [`Store::renew`](super::Store::renew) found for one claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Renewed {
+    /// It is still there, holding or waiting.
+    Alive(Life),
+    /// It is no longer in the store.
+    Gone,
+}
+
+/// What [`Store::release`](super::Store::release) found for one claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Released {
+    /// It was there, and now is not.
+    Removed,
+    /// It was not there.
+    Absent,
+}
+
+/// What a store knows about one name. The default is a free name with no details.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Whether anyone holds it, by fencelock or otherwise.
+    pub held: bool,
+    /// The holder's rising number.
+    pub number: Option<u64>,
+    /// The holding process.
+    pub holder: Option<Holder>,
+    /// How many claims wait behind the holder.
+    pub waiters: Option<usize>,
+}

@@ -1,0 +1,186 @@
+//! What a store implements, and the types that it is spoken to in.
+//!
+//! Applications need nothing from here. [`Store`] is the specification for writing a store, and
+//! the crate `fencelock-conformance` checks one against it.
+
+mod claim;
+mod settings;
+mod url;
+
+use std::sync::Arc;
+
+pub use async_trait::async_trait;
+
+pub use self::claim::{
+    Answer, Claim, ClaimId, Inspection, Life, Released, Renewed, Request, Waited,
+};
+pub use self::settings::Settings;
+pub use self::url::{Host, Secret, StoreUrl};
+pub use crate::clock::Moment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::guarantees::Guarantees;
+pub use crate::name::{Name, Namespace};
+
+/// One client's connection to a store.
+///
+/// A store does one thing: for each name it keeps a first-come-first-served queue of leased
+/// [`Claim`]s, whose head holds the lock. Owners, deadlines, the timing of renewals, retries,
+/// batching and the clean-up after a cancellation are core's work.
+///
+/// # What a store promises
+///
+/// - A claim, holding or waiting, lives for at least `ttl` from the [`Life`] that the store last
+///   reported for it, unless it is released or forced. Without renewals it is gone at most
+///   [`Guarantees::expiry_slack`] after that. A claim that is gone never comes back.
+/// - A claim that was passed to [`release`](Self::release) is never again kept alive, even if that
+///   call failed or was dropped. If its request reaches the server only afterwards, the server
+///   refuses it, or it is gone within `ttl`.
+/// - A request that the transport delivers twice makes one claim.
+/// - In a batch, the result at each index belongs to the entry at that index, and one entry's
+///   failure fails no other.
+/// - It reconnects by itself, when next called. It does not retry or sleep: it returns
+///   [`ErrorKind::Unavailable`] for anything that may pass, and core calls again. Core gives up on
+///   any other kind.
+/// - It panics on nothing that a server sends, and puts no secret in an error.
+///
+/// # What core promises
+///
+/// - Each claim is passed to [`acquire`](Self::acquire) once.
+/// - For one name, at most one `acquire` entry is under way at a time, and a batch never has two
+///   claims with the same name.
+/// - Core drops any future that takes too long. Unless the answer was [`Answer::Busy`], every
+///   claim is passed to `release` in the end: also after an error or a dropped `acquire`, but never
+///   while that `acquire` or a [`wait`](Self::wait) for the claim is still under way.
+/// - A renewal may overlap any other call, including another renewal, and the release of a claim
+///   that it names.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Names the store in errors and logs, such as `redis://10.0.0.1:6379`. It holds no secret.
+    fn describe(&self) -> String;
+
+    /// The settings in force. If the server changed `ttl`, this has the server's value.
+    fn settings(&self) -> &Settings;
+
+    /// Where this store falls short of the contract.
+    fn guarantees(&self) -> Guarantees;
+
+    /// Makes claims, without waiting for any lock. A free name should cost one round trip for
+    /// the whole batch.
+    async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>>;
+
+    /// Waits until a queued claim holds its lock or is gone, woken by the server.
+    ///
+    /// It must see a grant that came before the call. Core drops the future and calls again after
+    /// an error, and every half `ttl` in case a notification was lost. The claim keeps its place
+    /// meanwhile, and dropping the future leaves no watch behind.
+    async fn wait(&self, claim: &Claim) -> Result<Waited>;
+
+    /// Removes claims, holding or waiting, and no one else's. Removing a holder wakes the next
+    /// claim alone. After an error core calls again with the same claim.
+    async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>>;
+
+    /// Extends the life of these claims and checks that each is still in the store.
+    ///
+    /// Core calls this every quarter of `ttl` with all of its answered claims, which may be very
+    /// many, or none: a store with a shared lease or an idle connection keeps that alive here. A
+    /// store that spreads the call over several servers or connections answers within
+    /// [`Settings::renewal_timeout`], with errors for those that were slow.
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>>;
+
+    /// Tells who holds a name, and changes nothing that a client could see.
+    async fn inspect(&self, name: &Name) -> Result<Inspection>;
+
+    /// Tells which names in the namespace are held, in any order.
+    async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "this store cannot list its locks",
+        ))
+    }
+
+    /// Removes the holder of a name, whoever it is, so that the next claim is granted. Returns
+    /// whether there was one. It never removes data that is not a lock.
+    async fn force(&self, _name: &Name) -> Result<bool> {
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "this store cannot remove another client's lock",
+        ))
+    }
+
+    /// Describes each setting of the server that puts locks at risk, in one sentence.
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Core calls this when a call has gone unanswered for too long. A store whose claims outlive
+    /// a connection should use a new one from now on, and let calls on the old one finish.
+    fn stalled(&self) {}
+
+    /// Resolves when the store has learned that claims may be gone, as when a session expires,
+    /// so that core renews at once. Core keeps one such call under way.
+    async fn disturbed(&self) {
+        std::future::pending().await
+    }
+
+    /// Ends the session. Core has released what it could, and makes no further call.
+    async fn close(&self) {}
+}
+
+#[async_trait]
+impl<S: Store + ?Sized> Store for Arc<S> {
+    fn describe(&self) -> String {
+        (**self).describe()
+    }
+
+    fn settings(&self) -> &Settings {
+        (**self).settings()
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        (**self).guarantees()
+    }
+
+    async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
+        (**self).acquire(requests).await
+    }
+
+    async fn wait(&self, claim: &Claim) -> Result<Waited> {
+        (**self).wait(claim).await
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
+        (**self).release(claims).await
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
+        (**self).renew(claims).await
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Inspection> {
+        (**self).inspect(name).await
+    }
+
+    async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
+        (**self).list().await
+    }
+
+    async fn force(&self, name: &Name) -> Result<bool> {
+        (**self).force(name).await
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        (**self).warnings().await
+    }
+
+    fn stalled(&self) {
+        (**self).stalled();
+    }
+
+    async fn disturbed(&self) {
+        (**self).disturbed().await;
+    }
+
+    async fn close(&self) {
+        (**self).close().await;
+    }
+}
