@@ -1,1 +1,20 @@
 //! Starts real servers for fencelock's tests.
+//!
+//! `cargo xtask test` installs the programs and names their folder in the environment. Without
+//! it nothing is started, and tests that need a server show as ignored.
+
+mod etcd;
+mod folder;
+mod kind;
+mod kit;
+mod mysql;
+mod node;
+mod port;
+mod process;
+mod redis;
+mod server;
+mod tether;
+mod zookeeper;
+
+pub use kind::Kind;
+pub use server::{Server, source};

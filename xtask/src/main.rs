@@ -1,2 +1,50 @@
-//! The project's own chores: cargo xtask.
-fn main() {}
+//! The project's own chores: `cargo xtask`.
+
+mod command;
+mod install;
+mod lint;
+mod test;
+#[path = "../../testbed/src/tether.rs"]
+mod tether;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  test [-- ARGS]  install the servers and run every test; ARGS go to the test programs
+  lint            rustfmt, clippy and rustdoc, with warnings denied
+  env             install the servers and print the variables that let `cargo test` start them,
+                  for: eval \"$(cargo xtask env)\"";
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    let args: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|arg| arg.to_string_lossy().into_owned())
+        .collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    match args.as_slice() {
+        ["test"] => return test::run(&[]),
+        ["test", "--", rest @ ..] => return test::run(rest),
+        ["lint"] => lint::run()?,
+        ["env"] => test::print_environment()?,
+        ["help" | "--help" | "-h"] => println!("{USAGE}"),
+        other => {
+            if !other.is_empty() {
+                eprintln!("error: unknown command {:?}\n", other.join(" "));
+            }
+            eprintln!("{USAGE}");
+            return Ok(ExitCode::from(2));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,44 @@
+use anyhow::Result;
+
+use crate::Kind;
+use crate::kit::Kit;
+use crate::node::Recipe;
+use crate::port::{Port, answers};
+
+pub(crate) fn recipe(kit: &Kit, extra: &[&str]) -> Result<Recipe> {
+    let (port, peer_port) = (Port::reserve()?, Port::reserve()?);
+    let client = format!("http://127.0.0.1:{}", port.number());
+    let peer = format!("http://127.0.0.1:{}", peer_port.number());
+    let mut command = kit.command(Kind::Etcd.program());
+    command
+        .args(["--name", "only", "--data-dir", "data"])
+        .args(["--listen-client-urls", &client])
+        .args(["--advertise-client-urls", &client])
+        .args(["--listen-peer-urls", &peer])
+        .args(["--initial-advertise-peer-urls", &peer])
+        .args(["--initial-cluster", &format!("only={peer}")])
+        .args(extra);
+    // etcd takes settings from these, and will not start if one repeats a flag.
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"ETCD_") {
+            command.env_remove(name);
+        }
+    }
+    if cfg!(target_arch = "aarch64") {
+        // Before 3.5 it will not start there otherwise.
+        command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+    }
+    Ok(Recipe {
+        command,
+        port,
+        other_ports: vec![peer_port],
+        ready,
+    })
+}
+
+/// Healthy means that it has a leader and has served a quorum read.
+fn ready(port: u16) -> bool {
+    answers(port, b"GET /health HTTP/1.0\r\n\r\n", |reply| {
+        String::from_utf8_lossy(reply).contains(r#""health":"true""#)
+    })
+}

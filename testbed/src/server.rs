@@ -1,0 +1,121 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use fencelock_conformance::{Source, skip};
+
+use crate::kit::{Kit, variable};
+use crate::node::Node;
+use crate::process::Process;
+use crate::{Kind, etcd, mysql, redis, zookeeper};
+
+/// Where the conformance suite gets a server of this kind: the URL in `FENCELOCK_TEST_<KIND>`,
+/// else one that it starts under `cargo xtask test`, else nowhere.
+pub fn source(kind: Kind) -> Source {
+    if let Some(url) = variable(&kind.url_variable()) {
+        return Source::Url(url);
+    }
+    match Kit::find(kind) {
+        Ok(_) => Source::Start(Arc::new(move || Ok(Box::new(Server::start(kind)?)))),
+        Err(reason) => Source::Missing(reason),
+    }
+}
+
+/// A private server on a loopback port. Every call blocks.
+///
+/// Dropping it kills it and removes its folder. So does the end of this process, by any cause.
+pub struct Server {
+    kind: Kind,
+    node: Node,
+}
+
+impl Server {
+    /// Starts a server and waits until it is ready.
+    ///
+    /// # Errors
+    /// A [`skip`] if servers are not provided. If it does not start, the end of its log.
+    pub fn start(kind: Kind) -> Result<Self> {
+        Self::start_with(kind, &[])
+    }
+
+    /// Starts a server with more flags, or for ZooKeeper more lines of `zoo.cfg`. They come last,
+    /// and so override the usual ones.
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start).
+    pub fn start_with(kind: Kind, extra: &[&str]) -> Result<Self> {
+        let kit = Kit::find(kind).map_err(skip)?;
+        let node = Node::start(|folder| match kind {
+            Kind::Redis => redis::recipe(&kit, extra),
+            Kind::Etcd => etcd::recipe(&kit, extra),
+            Kind::ZooKeeper => zookeeper::recipe(&kit, folder, extra),
+            Kind::MariaDb | Kind::MySql => mysql::recipe(&kit, kind, folder, extra),
+        });
+        let node = node.with_context(|| format!("cannot start {kind}"))?;
+        Ok(Self { kind, node })
+    }
+
+    /// The store URL that reaches it.
+    pub fn url(&self) -> String {
+        let port = self.port();
+        match self.kind {
+            Kind::Redis => format!("redis://127.0.0.1:{port}"),
+            Kind::Etcd => format!("etcd://127.0.0.1:{port}"),
+            Kind::ZooKeeper => format!("zk://127.0.0.1:{port}"),
+            Kind::MariaDb | Kind::MySql => format!("mysql://root@127.0.0.1:{port}/fencelock"),
+        }
+    }
+
+    /// Its port for clients, on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.node.port()
+    }
+
+    /// The folder with its data and its `server.log`.
+    pub fn folder(&self) -> &Path {
+        self.node.folder()
+    }
+
+    /// Its process id, unless it was killed.
+    pub fn pid(&self) -> Option<u32> {
+        self.node.process().map(Process::id)
+    }
+
+    /// Sends it SIGKILL and waits until it is gone. Its data and its port are kept.
+    pub fn kill(&mut self) {
+        self.node.kill();
+    }
+
+    /// Kills it if it runs, starts it on the same data and port, and waits until it is ready.
+    ///
+    /// # Errors
+    /// If it does not come back, the end of its log.
+    pub fn restart(&mut self) -> Result<()> {
+        let restarted = self.node.restart();
+        restarted.with_context(|| format!("cannot restart {}", self.kind))
+    }
+
+    /// Sends it SIGSTOP and waits until it has stopped. Its connections stay open and silent.
+    pub fn freeze(&self) {
+        if let Some(process) = self.node.process() {
+            process.freeze();
+        }
+    }
+
+    /// Lets a frozen server go on.
+    pub fn thaw(&self) {
+        if let Some(process) = self.node.process() {
+            process.thaw();
+        }
+    }
+}
+
+impl fencelock_conformance::Server for Server {
+    fn url(&self) -> String {
+        Self::url(self)
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        Self::restart(self)
+    }
+}

@@ -1,0 +1,65 @@
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::Kind;
+use crate::kit::Kit;
+use crate::node::Recipe;
+use crate::port::{Port, answers};
+
+const JVM_FLAGS: &[&str] = &[
+    // Quick to start, and light beside other servers.
+    "-Xms32m",
+    "-Xmx384m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    // A killed JVM would leave its counters' file in the system's temporary folder.
+    "-XX:-UsePerfData",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dzookeeper.jmx.log4j.disable=true",
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    // Empty containers go at once rather than after a minute. zoo.cfg cannot set these.
+    "-Dznode.container.checkIntervalMs=200",
+    "-Dznode.container.maxPerMinute=1000000",
+];
+
+const CONFIG: &str = "\
+clientPortAddress=127.0.0.1
+dataDir=./data
+tickTime=100
+minSessionTimeout=200
+maxSessionTimeout=3600000
+maxClientCnxns=0
+preAllocSize=1024
+admin.enableServer=false
+4lw.commands.whitelist=*";
+
+pub(crate) fn recipe(kit: &Kit, folder: &Path, extra: &[&str]) -> Result<Recipe> {
+    let port = Port::reserve()?;
+    // Of two lines with one key, the later counts.
+    let config = format!(
+        "clientPort={}\n{CONFIG}\n{}\n",
+        port.number(),
+        extra.join("\n")
+    );
+    fs::write(folder.join("zoo.cfg"), config).context("cannot write zoo.cfg")?;
+    let mut command = kit.command(Kind::ZooKeeper.program());
+    command
+        .args(JVM_FLAGS)
+        .arg("org.apache.zookeeper.server.ZooKeeperServerMain")
+        .arg("./zoo.cfg");
+    Ok(Recipe {
+        command,
+        port,
+        other_ports: Vec::new(),
+        ready,
+    })
+}
+
+/// It accepts connections, and answers `ruok`, before it serves. `srvr` names a mode only after.
+fn ready(port: u16) -> bool {
+    answers(port, b"srvr", |reply| {
+        String::from_utf8_lossy(reply).contains("Mode: ")
+    })
+}

@@ -1,0 +1,132 @@
+//! `cargo xtask test` and `cargo xtask env`.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::command::{cargo, output, quote};
+use crate::install::{self, Kit};
+use crate::tether::{Group, Sweeper};
+
+const POLL: Duration = Duration::from_millis(50);
+const SHARED_MEMORY: &str = "/dev/shm";
+const ROOMY_KIB: u64 = 4 << 20;
+
+pub(crate) fn run(test_args: &[&str]) -> Result<ExitCode> {
+    let kit = install::kit()?;
+    kit.warn_of_gaps();
+
+    let signal = Arc::new(AtomicUsize::new(0));
+    for number in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)?;
+    }
+    let data = Scratch::inside(&data_parent())?;
+    let temp = Scratch::inside(&std::env::temp_dir())?;
+    // Dropped before the folders. It takes with it whatever a failed test left running.
+    let group = Group::new().context("cannot start a shell")?;
+
+    // With all features, so that the facade's own tests meet every store.
+    let mut tests = cargo();
+    tests
+        .args(["test", "--workspace", "--all-features", "--no-fail-fast"])
+        .arg("--")
+        .args(test_args)
+        .envs(environment(&kit, &data.path))
+        .env("TMPDIR", &temp.path);
+    let mut tests = group.spawn(&mut tests).context("cannot run cargo")?;
+    let code = loop {
+        if let Some(status) = tests.try_wait()? {
+            break u8::from(!status.success());
+        }
+        match signal.load(Ordering::Relaxed) {
+            0 => sleep(POLL),
+            number => break 128 + number as u8,
+        }
+    };
+    drop(group);
+    tests.wait()?;
+    kit.warn_of_gaps();
+    Ok(ExitCode::from(code))
+}
+
+pub(crate) fn print_environment() -> Result<()> {
+    let kit = install::kit()?;
+    kit.warn_of_gaps();
+    for (name, value) in environment(&kit, &data_parent()) {
+        println!("export {name}={}", quote(value));
+    }
+    Ok(())
+}
+
+/// What the testbed reads.
+fn environment(kit: &Kit, data: &Path) -> [(&'static str, OsString); 3] {
+    let no_mysql = if kit.lacks_mysql { "1" } else { "" };
+    [
+        ("FENCELOCK_TESTBED", kit.folder.clone().into()),
+        ("FENCELOCK_TESTBED_DATA", data.into()),
+        ("FENCELOCK_TESTBED_NO_MYSQL", no_mysql.into()),
+    ]
+}
+
+/// Memory if there is plenty: a busy disk can stall an fsync for longer than a test's lease.
+fn data_parent() -> PathBuf {
+    let free_kib = || -> Option<u64> {
+        let table = output(Command::new("df").args(["-Pk", SHARED_MEMORY])).ok()?;
+        table
+            .lines()
+            .nth(1)?
+            .split_whitespace()
+            .nth(3)?
+            .parse()
+            .ok()
+    };
+    if free_kib().is_some_and(|free| free >= ROOMY_KIB) {
+        SHARED_MEMORY.into()
+    } else {
+        std::env::temp_dir()
+    }
+}
+
+/// A folder that lasts for one run.
+struct Scratch {
+    path: PathBuf,
+    _sweeper: Sweeper,
+}
+
+impl Scratch {
+    fn inside(parent: &Path) -> Result<Self> {
+        let random = RandomState::new().hash_one(()) as u32;
+        let path = parent.join(format!("fencelock-run-{random:08x}"));
+        let created = DirBuilder::new().mode(0o700).create(&path);
+        created.with_context(|| format!("cannot create {}", path.display()))?;
+        let _sweeper = Sweeper::new(&path).context("cannot start a shell")?;
+        Ok(Self { path, _sweeper })
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // The servers of an interrupted test die a moment after it, and may write until then.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while let Err(error) = fs::remove_dir_all(&self.path) {
+            if !self.path.exists() {
+                break;
+            }
+            if Instant::now() > deadline {
+                eprintln!("warning: cannot remove {}: {error}", self.path.display());
+                break;
+            }
+            sleep(POLL);
+        }
+    }
+}
