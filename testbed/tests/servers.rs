@@ -1,0 +1,171 @@
+//! The testbed on the real servers. It has its own `main` so that a skip shows as ignored.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use fencelock_conformance::Skip;
+use fencelock_testbed::{Kind, Server};
+use libtest_mimic::{Arguments, Completion, Trial};
+use rustix::process::{Pid, test_kill_process};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const VICTIM: &str = "--victim";
+
+macro_rules! trial {
+    ($case:ident, $kind:expr) => {{
+        let kind = $kind;
+        let name = format!("{}::{}", kind.to_string().to_lowercase(), stringify!($case));
+        Trial::ignorable_test(name, move || match $case(kind) {
+            Ok(()) => Ok(Completion::Completed),
+            Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
+            Err(error) => Err(format!("{error:#}").into()),
+        })
+    }};
+}
+
+fn main() -> Result<ExitCode> {
+    if env::args_os().nth(1).is_some_and(|arg| arg == VICTIM) {
+        return victim();
+    }
+    let mut trials = vec![
+        trial!(data_survives_a_restart, Kind::Redis),
+        trial!(frozen_server_answers_only_once_thawed, Kind::Redis),
+        trial!(server_outlives_the_thread_that_started_it, Kind::Redis),
+        trial!(frozen_server_goes_with_a_killed_test, Kind::Redis),
+    ];
+    for kind in Kind::ALL {
+        trials.push(trial!(restarts_on_its_port_and_is_gone_after_drop, kind));
+        trials.push(trial!(failure_to_start_quotes_the_log, kind));
+    }
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+fn restarts_on_its_port_and_is_gone_after_drop(kind: Kind) -> Result<()> {
+    let mut server = Server::start(kind)?;
+    let (port, folder, first) = (server.port(), server.folder().to_owned(), pid(&server)?);
+    connect(port)?;
+
+    server.kill();
+    ensure!(test_kill_process(first).is_err(), "it survived kill");
+    ensure!(connect(port).is_err(), "its port is open after kill");
+
+    server.restart()?;
+    let second = pid(&server)?;
+    connect(port)?;
+    ensure!(folder.exists(), "its folder went too early");
+
+    drop(server);
+    ensure!(test_kill_process(second).is_err(), "it survived drop");
+    ensure!(!folder.exists(), "its folder survived drop");
+    Ok(())
+}
+
+fn failure_to_start_quotes_the_log(kind: Kind) -> Result<()> {
+    let setting = match kind {
+        Kind::ZooKeeper => "tickTime=nonsense",
+        _ => "--nonsense",
+    };
+    match Server::start_with(kind, &[setting]) {
+        Ok(_) => bail!("it started"),
+        Err(error) if format!("{error:#}").contains("nonsense") => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+fn data_survives_a_restart(kind: Kind) -> Result<()> {
+    let mut server = Server::start(kind)?;
+    ensure!(ask(server.port(), "INCR count")? == ":1");
+    server.restart()?;
+    ensure!(ask(server.port(), "INCR count")? == ":2");
+    Ok(())
+}
+
+fn frozen_server_answers_only_once_thawed(kind: Kind) -> Result<()> {
+    let server = Server::start(kind)?;
+    let mut stream = connect(server.port())?;
+    server.freeze();
+    stream.write_all(b"PING\r\n")?;
+    stream.set_read_timeout(Some(Duration::from_millis(300)))?;
+    ensure!(is_timeout(&stream.read(&mut [0])), "it was not silent");
+
+    server.thaw();
+    stream.set_read_timeout(Some(PATIENCE))?;
+    ensure!(read_line(stream)? == "+PONG");
+    Ok(())
+}
+
+fn server_outlives_the_thread_that_started_it(kind: Kind) -> Result<()> {
+    let starter = thread::spawn(move || Server::start(kind));
+    let server = starter.join().map_err(|_| anyhow!("start panicked"))??;
+    ensure!(ask(server.port(), "PING")? == "+PONG");
+    Ok(())
+}
+
+fn frozen_server_goes_with_a_killed_test(kind: Kind) -> Result<()> {
+    // Skips here if the victim would.
+    drop(Server::start(kind)?);
+    let mut victim = Command::new(env::current_exe()?)
+        .arg(VICTIM)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let line = read_line(victim.stdout.take().context("no pipe")?)?;
+    let (port, folder) = line.split_once(' ').context("the victim has no server")?;
+    // The kernel accepts for a frozen server, and resets the connection when that dies.
+    let mut stream = connect(port.parse()?)?;
+    ensure!(Path::new(folder).exists());
+
+    victim.kill()?;
+    victim.wait()?;
+
+    ensure!(!is_timeout(&stream.read(&mut [0])), "the server lives on");
+    let deadline = Instant::now() + PATIENCE;
+    while Path::new(folder).exists() {
+        ensure!(Instant::now() < deadline, "{folder} was left behind");
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
+/// Freezes a server, says where it is, and waits to be killed.
+fn victim() -> Result<ExitCode> {
+    let server = Server::start(Kind::Redis)?;
+    server.freeze();
+    println!("{} {}", server.port(), server.folder().display());
+    read_line(io::stdin())?;
+    Ok(ExitCode::FAILURE)
+}
+
+fn pid(server: &Server) -> Result<Pid> {
+    let pid = server.pid().context("it does not run")?;
+    Pid::from_raw(pid.try_into()?).context("its pid is zero")
+}
+
+fn connect(port: u16) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    Ok(stream)
+}
+
+/// The first line of Redis's reply.
+fn ask(port: u16, command: &str) -> Result<String> {
+    let mut stream = connect(port)?;
+    write!(stream, "{command}\r\n")?;
+    read_line(stream)
+}
+
+fn read_line(source: impl Read) -> Result<String> {
+    let mut line = String::new();
+    BufReader::new(source).read_line(&mut line)?;
+    Ok(line.trim_end().to_owned())
+}
+
+fn is_timeout(read: &io::Result<usize>) -> bool {
+    read.as_ref()
+        .is_err_and(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
+}
