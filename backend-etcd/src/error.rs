@@ -1,0 +1,134 @@
+//! Sorts the client's errors by what can be done about them.
+
+use fencelock_core::{Error, ErrorKind};
+use tonic::{Code, Status};
+
+/// The result of a call to etcd.
+pub(crate) type Reply<T> = Result<T, Failure>;
+
+/// Why a call to etcd failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// The member did not serve the call, and another one might. A write may yet be applied.
+    Outage(String),
+    /// The lease has expired or was revoked. Nothing was written.
+    LeaseGone,
+    /// The user may not do that. Nothing was written.
+    Denied(String),
+    /// The request was more than the server takes at once. Nothing was written.
+    RequestTooBig(String),
+    /// The reply was more than the client takes at once.
+    ReplyTooBig,
+    /// The database has reached its quota.
+    Full,
+    /// The URL does not suit the server.
+    Misconfigured(String),
+}
+
+impl Failure {
+    /// For a reply that does not have the shape of its request.
+    pub(crate) fn malformed() -> Self {
+        Self::Outage("the server's reply does not match the request".into())
+    }
+
+    /// Sorts one of etcd's own messages, which say more than its status codes. A watch that is
+    /// refused has nothing but the message.
+    pub(crate) fn from_message(message: &str) -> Self {
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let cause = message.to_owned();
+        if says(&["lease not found"]) {
+            Self::LeaseGone
+        } else if says(&["database space exceeded"]) {
+            Self::Full
+        } else if says(&[
+            "permission denied",
+            "authentication failed",
+            "user name is empty",
+        ]) {
+            Self::Denied(cause)
+        } else if says(&[
+            "too many operations",
+            "request is too large",
+            "message larger than max",
+        ]) {
+            Self::RequestTooBig(cause)
+        } else if says(&["authentication is not enabled"]) {
+            Self::Misconfigured(format!("the URL has a user, but {cause}"))
+        } else {
+            Self::Outage(cause)
+        }
+    }
+
+    fn from_status(status: &Status) -> Self {
+        let message = status.message();
+        match status.code() {
+            Code::OutOfRange if message.contains("message length too large") => Self::ReplyTooBig,
+            Code::Unimplemented => {
+                Self::Misconfigured(format!("the server does not speak etcd v3: {message}"))
+            }
+            _ => match std::error::Error::source(status) {
+                Some(source) => Self::Outage(format!("{message}: {}", root_cause(source))),
+                None => Self::from_message(message),
+            },
+        }
+    }
+}
+
+/// The outer layers of a transport error say only "transport error".
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+impl From<etcd_client::Error> for Failure {
+    fn from(error: etcd_client::Error) -> Self {
+        use etcd_client::Error::*;
+        match &error {
+            GRpcStatus(status) => Self::from_status(status),
+            LeaseKeepAliveError(message) => Self::from_message(message),
+            TransportError(source) => Self::Outage(root_cause(source)),
+            InvalidArgs(_) | InvalidUri(_) => Self::Misconfigured(error.to_string()),
+            _ => Self::Outage(error.to_string()),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Outage(cause) => Self::new(ErrorKind::Unavailable, cause),
+            Failure::LeaseGone => Self::new(ErrorKind::Unavailable, "the client's lease expired"),
+            Failure::Denied(cause) => Self::new(ErrorKind::Denied, cause),
+            Failure::RequestTooBig(cause) => Self::new(
+                ErrorKind::LimitExceeded,
+                format!("{cause}; see the server's --max-txn-ops and --max-request-bytes"),
+            ),
+            Failure::ReplyTooBig => {
+                Self::new(ErrorKind::LimitExceeded, "the server's reply is too large")
+            }
+            Failure::Full => Self::new(
+                ErrorKind::LimitExceeded,
+                "etcd's database is full; compact and defragment it, then disarm the alarm",
+            ),
+            Failure::Misconfigured(cause) => Self::new(ErrorKind::InvalidConfig, cause),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conditions_that_pass_are_outages() {
+        for status in [
+            Status::unavailable("etcdserver: no leader"),
+            Status::unavailable("etcdserver: request timed out"),
+            Status::resource_exhausted("etcdserver: too many requests"),
+            Status::unauthenticated("etcdserver: invalid auth token"),
+        ] {
+            let error = Error::from(Failure::from_status(&status));
+            assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+            assert_eq!(error.cause(), status.message());
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! All of a connection's watches, on one stream.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Mutex;
+
+use etcd_client::{
+    Client, WatchClient, WatchFilterType, WatchOptions, WatchRequestSender, WatchResponse,
+    WatchResponseStream,
+};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+
+use crate::error::{Failure, Reply};
+use crate::locked;
+
+/// The way to the task that serves the stream, which starts with the first watch.
+#[derive(Default)]
+pub(crate) struct Watches {
+    task: Mutex<Option<Task>>,
+}
+
+struct Task {
+    commands: mpsc::UnboundedSender<Command>,
+    handle: AbortHandle,
+}
+
+/// On a silent connection the task would never end by itself.
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+/// A watch for the deletion of one key. Dropping it cancels it on the server.
+pub(crate) struct Watch {
+    id: i64,
+    fired: oneshot::Receiver<Reply<()>>,
+    commands: mpsc::UnboundedSender<Command>,
+}
+
+enum Command {
+    Add(Vec<u8>, Pending),
+    Cancel(i64),
+}
+
+/// A watch that the server has yet to confirm.
+struct Pending {
+    created: oneshot::Sender<Reply<Watch>>,
+    commands: mpsc::UnboundedSender<Command>,
+}
+
+impl Watches {
+    /// Watches from the member's present revision, so only a read that follows can tell whether
+    /// the key is still there. A watch from an earlier revision would wait up to 100 ms for the
+    /// server's catch-up loop, and would lose a deletion at the revision of a compaction.
+    pub(crate) async fn add(&self, client: &Client, key: Vec<u8>) -> Reply<Watch> {
+        let commands = {
+            let mut slot = locked(&self.task);
+            slot.take_if(|task| task.commands.is_closed());
+            let start = || {
+                let (commands, inbox) = mpsc::unbounded_channel();
+                let handle = tokio::spawn(serve(client.watch_client(), inbox)).abort_handle();
+                Task { commands, handle }
+            };
+            slot.get_or_insert_with(start).commands.clone()
+        };
+        let (created, answer) = oneshot::channel();
+        let pending = Pending {
+            created,
+            commands: commands.clone(),
+        };
+        // If the task has just ended, this drops `created`, which is reported below.
+        let _ = commands.send(Command::Add(key, pending));
+        answer.await.unwrap_or_else(|_| Err(ended()))
+    }
+}
+
+impl Watch {
+    /// Resolves when the key was deleted, or may have been. Use a watch no further after that.
+    pub(crate) async fn fired(&mut self) -> Reply<()> {
+        (&mut self.fired).await.unwrap_or_else(|_| Err(ended()))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        // If the stream has ended, so has the watch.
+        let _ = self.commands.send(Command::Cancel(self.id));
+    }
+}
+
+fn ended() -> Failure {
+    Failure::Outage("the watch stream ended".into())
+}
+
+fn deletions() -> Option<WatchOptions> {
+    Some(WatchOptions::new().with_filters([WatchFilterType::NoPut]))
+}
+
+/// Who is waiting for what from the stream.
+#[derive(Default)]
+struct Listeners {
+    /// The server confirms watches in the order in which they were asked for.
+    pending: VecDeque<Pending>,
+    active: HashMap<i64, oneshot::Sender<Reply<()>>>,
+}
+
+impl Listeners {
+    fn hear(&mut self, response: &WatchResponse) -> Reply<()> {
+        let id = response.watch_id();
+        if response.created() && response.canceled() {
+            self.refused(Failure::from_message(response.cancel_reason()))?;
+        } else if response.created() {
+            let Pending { created, commands } = self.next_pending()?;
+            let (fire, fired) = oneshot::channel();
+            self.active.insert(id, fire);
+            // If the caller has gone, this drops the watch, and so cancels it.
+            let _ = created.send(Ok(Watch {
+                id,
+                fired,
+                commands,
+            }));
+        } else if response.canceled() || !response.events().is_empty() {
+            // A watch that a compaction overtook is cancelled, and may have missed its event.
+            if let Some(fire) = self.active.remove(&id) {
+                let _ = fire.send(Ok(()));
+            }
+        }
+        Ok(())
+    }
+
+    /// A missing privilege concerns one watch. Anything else, such as an expired token, would
+    /// befall every later watch on this stream too.
+    fn refused(&mut self, failure: Failure) -> Reply<()> {
+        let Failure::Denied(_) = failure else {
+            return Err(failure);
+        };
+        let _ = self.next_pending()?.created.send(Err(failure));
+        Ok(())
+    }
+
+    fn next_pending(&mut self) -> Reply<Pending> {
+        self.pending.pop_front().ok_or_else(Failure::malformed)
+    }
+
+    fn fail(&mut self, failure: &Failure) {
+        for pending in self.pending.drain(..) {
+            let _ = pending.created.send(Err(failure.clone()));
+        }
+        for (_, fire) in self.active.drain() {
+            let _ = fire.send(Err(failure.clone()));
+        }
+    }
+}
+
+async fn serve(mut client: WatchClient, mut inbox: mpsc::UnboundedReceiver<Command>) {
+    let Some(Command::Add(key, first)) = inbox.recv().await else {
+        return;
+    };
+    let listeners = Mutex::new(Listeners::default());
+    locked(&listeners).pending.push_back(first);
+    let stream = async {
+        let (requests, responses) = client.watch(key, deletions()).await?.split();
+        // The server stops reading while its answers go unread, so neither may wait for the other.
+        tokio::select! {
+            outcome = write(requests, &mut inbox, &listeners) => outcome,
+            outcome = read(responses, &listeners) => outcome,
+        }
+    };
+    if let Err(failure) = stream.await {
+        inbox.close();
+        locked(&listeners).fail(&failure);
+    }
+}
+
+async fn write(
+    mut requests: WatchRequestSender,
+    inbox: &mut mpsc::UnboundedReceiver<Command>,
+    listeners: &Mutex<Listeners>,
+) -> Reply<()> {
+    while let Some(command) = inbox.recv().await {
+        match command {
+            Command::Add(key, pending) => {
+                locked(listeners).pending.push_back(pending);
+                requests.watch(key, deletions()).await?;
+            }
+            Command::Cancel(id) => {
+                locked(listeners).active.remove(&id);
+                requests.cancel(id).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn read(mut responses: WatchResponseStream, listeners: &Mutex<Listeners>) -> Reply<()> {
+    while let Some(response) = responses.message().await? {
+        locked(listeners).hear(&response)?;
+    }
+    Err(ended())
+}
