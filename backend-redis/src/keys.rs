@@ -1,0 +1,101 @@
+//! The names of keys, fields and channels. This is a stored format.
+//!
+//! Escaping leaves no brace in a lock's key. So the key hashes as a whole, and the side keys, which
+//! the script names `{key}:...`, lie in its Cluster slot and are never the key of another lock.
+
+use fencelock_core::store::{ClaimId, Name, Namespace};
+
+/// Names what one client keeps in Redis.
+pub(crate) struct Keys {
+    prefix: String,
+    client: String,
+}
+
+impl Keys {
+    pub(crate) fn new(namespace: &Namespace, client: u128) -> Self {
+        Self {
+            prefix: namespace.prefix(':'),
+            client: format!("{client:032x}"),
+        }
+    }
+
+    pub(crate) fn lock(&self, name: &Name) -> String {
+        [&self.prefix, &*name.escaped()].concat()
+    }
+
+    /// The name whose lock is at `key`.
+    pub(crate) fn name(&self, key: &[u8]) -> Option<Name> {
+        Name::from_escaped(str::from_utf8(key).ok()?.strip_prefix(&self.prefix)?)
+    }
+
+    /// Matches every lock in the namespace. Escaping leaves no wildcard in the prefix.
+    pub(crate) fn pattern(&self) -> String {
+        format!("{}*", self.prefix)
+    }
+
+    pub(crate) fn field(&self, claim: ClaimId) -> String {
+        format!("{}:{claim}", self.client)
+    }
+
+    /// Where the script tells this client of its grants.
+    pub(crate) fn wake_channel(&self) -> String {
+        format!("fencelock:wake:{}", self.client)
+    }
+}
+
+/// Where Redisson announces a release: to all waiters, and to our seat in its fair queue.
+pub(crate) fn redisson_channels(lock: &str) -> [String; 2] {
+    let common = format!("redisson_lock__channel:{{{lock}}}");
+    let seat = format!("{common}:fencelock");
+    [common, seat]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(namespace: &str) -> Keys {
+        Keys::new(&Namespace::new(namespace).unwrap(), 0xc1)
+    }
+
+    #[test]
+    fn lock_keys_match_the_stored_format() {
+        for (namespace, name, key) in [
+            ("fencelock", "order:42", "fencelock:order:42"),
+            ("", "order:42", "order:42"),
+            ("shop/eu", "{a} é", "shop/eu:%7Ba%7D%20%C3%A9"),
+            ("{s*}", "a}:queue", "%7Bs%2A%7D:a%7D:queue"),
+        ] {
+            let (keys, name) = (keys(namespace), Name::new(name).unwrap());
+            assert_eq!(keys.lock(&name), key);
+            assert_eq!(keys.name(key.as_bytes()), Some(name));
+        }
+    }
+
+    #[test]
+    fn fields_and_channels_match_the_stored_format() {
+        let claim = ClaimId::parse("0123456789abcdef0123456789abcdef").unwrap();
+        assert_eq!(
+            keys("n").field(claim),
+            "000000000000000000000000000000c1:0123456789abcdef0123456789abcdef"
+        );
+        assert_eq!(
+            keys("n").wake_channel(),
+            "fencelock:wake:000000000000000000000000000000c1"
+        );
+        assert_eq!(
+            redisson_channels("n:a"),
+            [
+                "redisson_lock__channel:{n:a}",
+                "redisson_lock__channel:{n:a}:fencelock"
+            ]
+        );
+    }
+
+    #[test]
+    fn side_keys_and_foreign_keys_are_no_names() {
+        assert_eq!(keys("").name(b"{a}:queue"), None);
+        assert_eq!(keys("").name(b"\xff"), None);
+        assert_eq!(keys("n").name(b"m:a"), None);
+    }
+}

@@ -1,0 +1,224 @@
+-- Everything about a lock that is held or waited for. This file is the body of `load_queue`, so an
+-- uncontended call does not pay for defining it.
+--
+-- A waiter is the member `client:claim holder` of two sorted sets: `queue`, scored by order of
+-- arrival (not by the clock, which may step back), and `leases`, scored by when it expires.
+
+local redisson = load_redisson()
+local now = math.floor(micros() / 1000)
+
+-- Granting straight to our next waiter never frees the key. So when Redisson waits too, a release
+-- puts this member at the front of the queue, and none of our claims is granted while it lasts.
+local TURN, TURN_MILLIS = 'redisson', 50
+local OUR_FIELD = '^' .. ('%x'):rep(32) .. ':' .. ('%x'):rep(32) .. '$'
+
+local function queue_key(lock)
+  return '{' .. lock .. '}:queue'
+end
+
+local function leases_key(lock)
+  return '{' .. lock .. '}:leases'
+end
+
+local function score_at(key, index)
+  return tonumber(call('ZRANGE', key, index, index, 'WITHSCORES')[2])
+end
+
+-- Returns what is at a lock's key; for `fencelock`, also the field, the number and the holder.
+-- `silent` is what may be the lock of a library that announces no release, or may be a cache entry.
+local function occupant(lock)
+  local kind = call('TYPE', lock).ok
+  if kind == 'none' then
+    return 'none'
+  end
+  if kind == 'hash' and call('HLEN', lock) == 1 then
+    local field, value = unpack(call('HGETALL', lock))
+    local number, who = value:match('^(%d+) (.*)$')
+    if number and field:find(OUR_FIELD) then
+      return 'fencelock', field, tonumber(number), who
+    elseif redisson.is_holder(field, value) then
+      return 'redisson'
+    end
+  end
+  if (kind == 'string' or kind == 'hash') and call('PTTL', lock) >= 0 then
+    return 'silent'
+  end
+  return 'data'
+end
+
+local function refuse_data(lock)
+  error('NOTALOCK the key ' .. lock .. ' holds a ' .. call('TYPE', lock).ok
+    .. ' that is not a lock; use another name or namespace', 0)
+end
+
+local function remove(lock, member)
+  call('ZREM', leases_key(lock), member)
+  call('ZREM', queue_key(lock), member)
+end
+
+local function is_waiting(lock, member)
+  return (tonumber(call('ZSCORE', leases_key(lock), member)) or 0) >= now
+end
+
+-- Both sets expire with their last lease, so dead waiters leave nothing behind.
+local function lease(lock, member, millis)
+  local leases = leases_key(lock)
+  local last = digits(math.max(now + millis, score_at(leases, -1) or 0))
+  -- A server that is out of memory lets a script go on once it has written, so this comes first.
+  call('PEXPIREAT', queue_key(lock), last)
+  call('ZADD', leases, digits(now + millis), member)
+  call('PEXPIREAT', leases, last)
+end
+
+-- Sends a waiter's client `claim number` for a grant, or `claim` to make it look again.
+local function tell(member, suffix)
+  local client, claim = member:match('^(%x+):(%x+) ')
+  if client then
+    -- A refusal must not fail the release. The waiter's timer makes up for it.
+    redis.pcall('PUBLISH', 'fencelock:wake:' .. client, claim .. suffix)
+  end
+end
+
+local function nudge_first(lock)
+  local front = call('ZRANGE', queue_key(lock), 0, 1)
+  local first = front[front[1] == TURN and 2 or 1]
+  if first then
+    tell(first, '')
+  end
+end
+
+-- Drops the dead waiters, and grants a free lock to the first living one.
+local function settle(lock)
+  for _, member in ipairs(call('ZRANGEBYSCORE', leases_key(lock), '-inf', '(' .. digits(now))) do
+    remove(lock, member)
+  end
+  while call('EXISTS', lock) == 0 do
+    local first = call('ZRANGE', queue_key(lock), 0, 0)[1]
+    if not first then
+      return
+    end
+    local deadline = tonumber(call('ZSCORE', leases_key(lock), first))
+    if first == TURN and deadline then
+      return
+    end
+    remove(lock, first)
+    local field, who = first:match('^(%S+) (.*)$')
+    if field and deadline then
+      local number = occupy(lock, field, who)
+      -- The grant keeps the waiter's expiry. With a new one, each dead waiter would cost a ttl.
+      call('PEXPIREAT', lock, digits(deadline))
+      tell(first, ' ' .. digits(number))
+      redisson.leave_seat(lock)
+    end
+  end
+end
+
+local queue = {}
+
+-- Returns whether a new claim may take the lock, and the claim's number if it holds it already.
+function queue.admits(lock, field)
+  settle(lock)
+  local kind, owner, number = occupant(lock)
+  if kind == 'data' then
+    refuse_data(lock)
+  elseif owner == field then
+    return true, number
+  end
+  return kind == 'none' and call('EXISTS', queue_key(lock)) == 0
+end
+
+function queue.join(lock, field)
+  local key, member = queue_key(lock), field .. ' ' .. holder
+  if call('ZADD', key, 'NX', digits((score_at(key, -1) or 0) + 1), member) == 1 then
+    lease(lock, member, ttl)
+  end
+end
+
+function queue.renew(lock, field)
+  local member = field .. ' ' .. holder
+  if not is_waiting(lock, member) then
+    return 0
+  end
+  lease(lock, member, ttl)
+  return 1
+end
+
+-- Finds the next holder of a lock that was just freed. `heard` is whether anyone received the
+-- announcement on Redisson's channel.
+function queue.pass_on(lock, heard)
+  redisson.leave_seat(lock)
+  if redisson.wake_fair_waiter(lock, now) or (heard and redisson.has_listeners(lock)) then
+    call('ZADD', queue_key(lock), '0', TURN)
+    lease(lock, TURN, TURN_MILLIS)
+    settle(lock)
+    nudge_first(lock)
+  else
+    settle(lock)
+  end
+end
+
+function queue.withdraw(lock, field)
+  local member = field .. ' ' .. holder
+  local rank = call('ZRANK', queue_key(lock), member)
+  if not rank then
+    return 0
+  end
+  local was_waiting = is_waiting(lock, member)
+  remove(lock, member)
+  settle(lock)
+  local kind = occupant(lock)
+  if call('EXISTS', queue_key(lock)) == 0 then
+    -- Redisson's release may have told only the seat.
+    if redisson.leave_seat(lock) and kind == 'none' then
+      redisson.wake_fair_waiter(lock, now)
+    end
+  elseif rank <= 1 and kind ~= 'fencelock' then
+    -- Only the first waiter watches a foreign holder.
+    nudge_first(lock)
+  end
+  return was_waiting and 1 or 0
+end
+
+-- Tells a waiter where it stands: `granted` and its number, `gone`, or whom it is behind and in
+-- how many milliseconds to look again.
+function queue.check(lock, field)
+  settle(lock)
+  local kind, owner, number = occupant(lock)
+  if owner == field then
+    return { 'granted', number }
+  end
+  local member = field .. ' ' .. holder
+  local rank = call('ZRANK', queue_key(lock), member)
+  if not (rank and is_waiting(lock, member)) then
+    return { 'gone', 0 }
+  elseif kind == 'data' then
+    refuse_data(lock)
+  end
+  -- An expiry publishes nothing, and any waiter ahead may be the holder by the time it expires.
+  -- Renewals only put expiries off, so nothing happens unannounced before the earliest one.
+  local pause = score_at(leases_key(lock), 0) - now
+  local life = call('PTTL', lock)
+  if life >= 0 and life < pause then
+    pause = life
+  end
+  if rank > 0 or kind == 'none' then
+    kind = 'fencelock'
+  elseif kind == 'redisson' then
+    redisson.take_seat(lock, now)
+  end
+  return { kind, pause + 1 }
+end
+
+-- Returns what is at the key, the number of waiters, and our holder's number and description.
+function queue.inspect(lock)
+  local kind, _, number, who = occupant(lock)
+  local waiters = call('ZCOUNT', leases_key(lock), digits(now), '+inf')
+  if is_waiting(lock, TURN) then
+    waiters = waiters - 1
+  end
+  return { kind, waiters, number or 0, who or '' }
+end
+
+queue.occupant = occupant
+
+return queue

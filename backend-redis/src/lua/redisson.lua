@@ -1,0 +1,75 @@
+-- What Redisson's locks need from us, and we from them. This file is the body of `load_redisson`.
+--
+-- The waiters of its plain and fenced locks listen on one channel. Those of its fair lock stand in
+-- a list, with a timeout each in a sorted set, and a release tells only the first of them, on a
+-- channel of its own. A holder does not show which kind it is. So while our first waiter is behind
+-- one, it listens on the common channel and also takes a seat at the front of that list.
+
+local SEAT = 'fencelock'
+-- The first waiter looks again every second, which renews the seat.
+local SEAT_MILLIS = 5000
+
+local redisson = {}
+
+local function fair_keys(lock)
+  return 'redisson_lock_queue:{' .. lock .. '}', 'redisson_lock_timeout:{' .. lock .. '}'
+end
+
+function redisson.is_holder(field, value)
+  return field:find('^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+$') and value:find('^%d+$')
+end
+
+function redisson.take_seat(lock, now)
+  local list, timeouts = fair_keys(lock)
+  local deadline = digits(now + SEAT_MILLIS)
+  if call('ZADD', timeouts, deadline, SEAT) == 1 then
+    call('LPUSH', list, SEAT)
+  end
+  -- Redisson drops a stale seat when it next looks, but only its fair lock ever looks.
+  local alone = call('LLEN', list) == 1
+  for _, key in ipairs({ list, timeouts }) do
+    if alone then
+      call('PEXPIREAT', key, deadline)
+    else
+      call('PERSIST', key)
+    end
+  end
+end
+
+-- Returns whether there was a seat.
+function redisson.leave_seat(lock)
+  local list, timeouts = fair_keys(lock)
+  if call('ZREM', timeouts, SEAT) == 0 then
+    return false
+  end
+  call('LREM', list, 0, SEAT)
+  call('PERSIST', list)
+  call('PERSIST', timeouts)
+  return true
+end
+
+-- Tells the first fair waiter that the lock is free, and returns whether it listened.
+function redisson.wake_fair_waiter(lock, now)
+  local list, timeouts = fair_keys(lock)
+  local index = 0
+  while true do
+    local thread = call('LINDEX', list, index)
+    if not thread then
+      return false
+    end
+    if (tonumber(call('ZSCORE', timeouts, thread)) or 0) > now then
+      local heard = redis.pcall('PUBLISH', 'redisson_lock__channel:{' .. lock .. '}:' .. thread, '0')
+      return type(heard) == 'number' and heard > 0
+    end
+    index = index + 1
+  end
+end
+
+-- Whether Redisson listens on the common channel. Our own listeners there are on the seat's too.
+function redisson.has_listeners(lock)
+  local channel = 'redisson_lock__channel:{' .. lock .. '}'
+  local counts = redis.pcall('PUBSUB', 'NUMSUB', channel, channel .. ':' .. SEAT)
+  return not counts.err and counts[2] > counts[4]
+end
+
+return redisson

@@ -1,0 +1,87 @@
+//! Finds the server's settings that put locks at risk.
+
+use std::collections::HashMap;
+
+use fencelock_core::{ErrorKind, Result};
+
+use crate::connection::Connection;
+use crate::script::parse;
+
+pub(crate) async fn of(connection: &Connection) -> Result<Vec<String>> {
+    let info: String = match connection.query(&redis::cmd("INFO")).await {
+        Ok(info) => parse(info)?,
+        Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+        Err(_) => {
+            return Ok(vec![
+                "INFO is not allowed, so eviction and persistence could not be checked".to_owned(),
+            ]);
+        }
+    };
+    // Hosted services often withhold CONFIG.
+    let mut get = redis::cmd("CONFIG");
+    let config = connection.query(get.arg("GET").arg("appendfsync")).await;
+    let config: HashMap<String, String> = config.and_then(parse).unwrap_or_default();
+    Ok(judge(&info, config.get("appendfsync").map(String::as_str)))
+}
+
+fn judge(info: &str, appendfsync: Option<&str>) -> Vec<String> {
+    let facts: HashMap<_, _> = info.lines().filter_map(|it| it.split_once(':')).collect();
+    let other_than = |key, safe| facts.get(key).filter(|value| **value != safe);
+    let mut warnings = Vec::new();
+    if let Some(policy) = other_than("maxmemory_policy", "noeviction")
+        && facts.get("maxmemory") != Some(&"0")
+    {
+        warnings.push(format!(
+            "maxmemory-policy is {policy}, so a held lock can be evicted; set it to noeviction"
+        ));
+    }
+    if other_than("aof_enabled", "1").is_some() {
+        warnings.push(
+            "appendonly is off, so a restart frees held locks; turn it on, with appendfsync always"
+                .to_owned(),
+        );
+    } else if appendfsync != Some("always") {
+        warnings.push(format!(
+            "appendfsync is {}, so a crash can free the newest locks unless it is set to always",
+            appendfsync.unwrap_or("hidden from this user")
+        ));
+    }
+    if other_than("connected_slaves", "0").is_some() {
+        warnings.push(
+            "replication is asynchronous, so a failover can free the newest locks".to_owned(),
+        );
+    }
+    warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAFE: &str = "maxmemory:9\r\nmaxmemory_policy:noeviction\r\naof_enabled:1\r\n\
+                        connected_slaves:0\r\n";
+
+    #[test]
+    fn each_risk_has_its_own_warning() {
+        assert_eq!(judge(SAFE, Some("always")), [""; 0]);
+        for (from, to, appendfsync, warning) in [
+            ("noeviction", "volatile-lru", Some("always"), "volatile-lru"),
+            ("enabled:1", "enabled:0", Some("always"), "appendonly"),
+            ("slaves:0", "slaves:2", Some("always"), "failover"),
+            ("", "", Some("everysec"), "everysec"),
+            ("", "", None, "hidden"),
+        ] {
+            let warnings = judge(&SAFE.replace(from, to), appendfsync);
+            assert!(
+                matches!(&warnings[..], [only] if only.contains(warning)),
+                "{warnings:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn eviction_policy_without_a_memory_limit_is_harmless() {
+        let info = SAFE.replace("noeviction", "allkeys-lru").replace('9', "0");
+        assert_eq!(judge(&info, Some("always")), [""; 0]);
+    }
+}
