@@ -1,1 +1,186 @@
 //! The ZooKeeper store for fencelock.
+//!
+//! A claim is an ephemeral sequential node under `/namespace/name`. The lowest one holds the lock,
+//! and every other watches the one just ahead. Claims live by the client's session, and their
+//! rising number is the zxid that created them. The nodes are named as Curator's
+//! `InterProcessMutex` expects, so the two exclude each other.
+//!
+//! Applications use the crate `fencelock` with its feature `zookeeper`.
+
+mod acquire;
+mod config;
+mod error;
+mod inspect;
+mod keys;
+mod ledger;
+mod life;
+mod queue;
+mod release;
+mod session;
+
+use std::fmt;
+use std::time::Duration;
+
+use fencelock_core::store::{
+    Answer, Claim, Inspection, Name, Released, Renewed, Request, Settings, StoreUrl, Waited,
+    async_trait,
+};
+use fencelock_core::{Guarantees, Result, Store};
+
+use crate::config::Config;
+use crate::error::unavailable;
+use crate::session::Sessions;
+
+/// Locks in ZooKeeper 3.6 or later.
+pub struct ZooKeeperStore {
+    description: String,
+    settings: Settings,
+    /// The `ttl` that was configured, which the server may have changed.
+    asked_ttl: Duration,
+    sessions: Sessions,
+}
+
+impl ZooKeeperStore {
+    /// Opens a session on `zk://host[:port][,host...][/chroot]`.
+    ///
+    /// The session's timeout is `ttl`, as far as the server allows; [`Store::settings`] has the
+    /// value in force.
+    ///
+    /// # Errors
+    /// `InvalidConfig` for a bad URL or setting, `Unavailable` if no server grants a session within
+    /// `request_timeout`, and `Denied` if the server requires authentication.
+    pub async fn connect(url: StoreUrl, mut settings: Settings) -> Result<Self> {
+        let (description, asked_ttl) = (url.to_string(), settings.ttl);
+        let connect = async {
+            let config = Config::new(&url, &settings)?;
+            settings.check(&guarantees())?;
+            let limit = settings.request_timeout;
+            let sessions = tokio::time::timeout(limit, Sessions::connect(config, asked_ttl)).await;
+            sessions.map_err(|_| unavailable(format!("no server answered within {limit:?}")))?
+        };
+        let sessions = connect
+            .await
+            .map_err(|error| error.on_store(&description))?;
+        settings.ttl = sessions.ttl;
+        let store = Self {
+            description,
+            settings,
+            asked_ttl,
+            sessions,
+        };
+        if let Some(warning) = store.clamping() {
+            tracing::warn!(store = store.description, "{warning}");
+        }
+        Ok(store)
+    }
+
+    fn clamping(&self) -> Option<String> {
+        let (asked, granted) = (self.asked_ttl, self.settings.ttl);
+        let (limit, effect) = match granted.as_millis().cmp(&asked.as_millis()) {
+            std::cmp::Ordering::Equal => return None,
+            std::cmp::Ordering::Less => ("maxSessionTimeout", "a shorter stall loses a lock"),
+            std::cmp::Ordering::Greater => ("minSessionTimeout", "a dead holder blocks for longer"),
+        };
+        Some(format!(
+            "the server's {limit} changed ttl from {asked:?} to {granted:?}, so {effect}"
+        ))
+    }
+}
+
+fn guarantees() -> Guarantees {
+    let mut guarantees = Guarantees::default();
+    guarantees.min_ttl = Duration::from_secs(1);
+    // At the default tick of 2 s: the leader hears of a session's activity up to half a tick late,
+    // and expires sessions once a tick.
+    guarantees.expiry_slack = Duration::from_secs(3);
+    guarantees
+}
+
+#[async_trait]
+impl Store for ZooKeeperStore {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        guarantees()
+    }
+
+    async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
+        match self.sessions.get().await {
+            Ok(session) => session.acquire(requests).await,
+            Err(error) => vec![Err(error); requests.len()],
+        }
+    }
+
+    async fn wait(&self, claim: &Claim) -> Result<Waited> {
+        let Some(session) = self.sessions.current() else {
+            return Ok(Waited::Gone);
+        };
+        match session.wait(claim).await {
+            Err(_) if session.has_ended() => Ok(Waited::Gone),
+            waited => waited,
+        }
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
+        // A session that the client has given up may live on in the server, so even its claims
+        // are worth looking for.
+        match self.sessions.get().await {
+            Ok(session) => session.release(claims).await,
+            Err(error) => vec![Err(error); claims.len()],
+        }
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
+        let gone = || vec![Ok(Renewed::Gone); claims.len()];
+        let session = match claims {
+            [] => self.sessions.get().await.ok(),
+            _ => self.sessions.current(),
+        };
+        let Some(session) = session else {
+            return gone();
+        };
+        match session.renew(claims).await {
+            Ok(renewed) => renewed.into_iter().map(Ok).collect(),
+            Err(_) if session.has_ended() => gone(),
+            Err(error) => vec![Err(error); claims.len()],
+        }
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Inspection> {
+        self.sessions.get().await?.inspect(name).await
+    }
+
+    async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
+        self.sessions.get().await?.list().await
+    }
+
+    async fn force(&self, name: &Name) -> Result<bool> {
+        self.sessions.get().await?.force(name).await
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(self.clamping().into_iter().collect())
+    }
+
+    async fn disturbed(&self) {
+        self.sessions.disturbed.notified().await;
+    }
+
+    async fn close(&self) {
+        self.sessions.close().await;
+    }
+}
+
+impl fmt::Debug for ZooKeeperStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ZooKeeperStore")
+            .field(&self.description)
+            .finish()
+    }
+}

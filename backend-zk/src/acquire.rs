@@ -1,0 +1,332 @@
+//! Making claims.
+//!
+//! A free name normally has no node, so one transaction that creates the lock's container and the
+//! claim in it both takes the lock and proves that nobody is ahead. A whole batch shares that
+//! transaction. Only where the container exists does a claim join it and read its place.
+
+use std::hash::{BuildHasher, RandomState};
+
+use fencelock_core::store::{Answer, Claim, Request};
+use fencelock_core::{Error, ErrorKind, Result};
+use futures_util::future::join_all;
+use zookeeper_client::{self as zk, CreateMode};
+
+use crate::error::{malformed, translate, unavailable};
+use crate::keys;
+use crate::ledger::Node;
+use crate::queue::{self, Standing, Subject, View};
+use crate::session::Session;
+
+/// The server drops the connection on a request above `jute.maxbuffer`, by default 1 MB.
+const MAX_REQUEST_BYTES: usize = 960 * 1024;
+/// The most that a claim adds to a transaction beside its paths and its data: headers and ACLs.
+const CLAIM_OVERHEAD: usize = 192;
+
+/// How often a batch is sent as one, and how often each request that is left is then sent alone.
+const ROUNDS_TOGETHER: usize = 3;
+const ROUNDS_ALONE: usize = 32;
+
+/// What a transaction does about a lock's node.
+#[derive(Clone, Copy, PartialEq)]
+enum Plan {
+    /// Create it, which fails if it exists.
+    Create,
+    /// Remove it, which fails if it has a claim, and create it anew.
+    Replace,
+    /// Use it, which fails if it does not exist.
+    Join,
+}
+
+/// A claim on its way into the tree.
+struct Step<'a> {
+    claim: &'a Claim,
+    lock: String,
+    plan: Plan,
+}
+
+/// A request on its way to an answer.
+struct Job<'a> {
+    request: &'a Request,
+    steps: Vec<Step<'a>>,
+    /// The most that it adds to a transaction.
+    bytes: usize,
+    outcome: Option<Result<Answer>>,
+}
+
+impl Job<'_> {
+    fn is_try(&self) -> bool {
+        matches!(self.request, Request::Try(_))
+    }
+}
+
+/// A claim's node, just created. It has a number if it is known to hold the lock.
+struct Created {
+    path: String,
+    number: Option<u64>,
+}
+
+impl Session {
+    pub(crate) async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
+        let mut jobs: Vec<_> = requests.iter().map(|r| self.admit(r)).collect();
+        let (mut batches, mut room) = (Vec::<Vec<_>>::new(), 0);
+        for job in jobs.iter_mut().filter(|job| job.outcome.is_none()) {
+            match batches.last_mut() {
+                Some(batch) if job.bytes <= room => {
+                    room -= job.bytes;
+                    batch.push(job);
+                }
+                _ => {
+                    room = MAX_REQUEST_BYTES - job.bytes;
+                    batches.push(vec![job]);
+                }
+            }
+        }
+        join_all(
+            batches
+                .into_iter()
+                .map(|batch| self.settle(batch, ROUNDS_TOGETHER)),
+        )
+        .await;
+        let left = jobs.iter_mut().filter(|job| job.outcome.is_none());
+        join_all(left.map(|job| self.settle(vec![job], ROUNDS_ALONE))).await;
+
+        let answers = jobs.into_iter().map(|job| {
+            if let Some(Ok(Answer::Busy)) = job.outcome {
+                let mut ledger = self.ledger();
+                job.steps
+                    .iter()
+                    .for_each(|step| ledger.forget(step.claim.id));
+            }
+            let churn = || Err(unavailable("the lock's node kept coming and going"));
+            job.outcome.unwrap_or_else(churn)
+        });
+        answers.collect()
+    }
+
+    /// Checks a request against the limits, and enters its claims in the ledger.
+    fn admit<'a>(&self, request: &'a Request) -> Job<'a> {
+        let crowded = matches!(request, Request::Queue(c) if self.ledger().take_crowd(&c.name));
+        let step = |claim: &'a Claim| Step {
+            claim,
+            lock: self.config.keys.lock(&claim.name),
+            plan: if crowded { Plan::Join } else { Plan::Create },
+        };
+        let steps: Vec<_> = request.claims().iter().map(step).collect();
+        let fixed = keys::CLAIM_LEN + self.config.holder.len() + CLAIM_OVERHEAD;
+        let bytes = steps.iter().map(|step| 3 * step.lock.len() + fixed).sum();
+        let admitted = if bytes > MAX_REQUEST_BYTES {
+            let cause = "these names do not fit the 1 MB that ZooKeeper takes in one request; \
+                         use fewer or shorter ones";
+            Err(Error::new(ErrorKind::LimitExceeded, cause))
+        } else {
+            let size = |step: &Step| (step.claim.id, step.lock.len() + keys::CLAIM_LEN);
+            self.ledger()
+                .reserve(&steps.iter().map(size).collect::<Vec<_>>())
+        };
+        Job {
+            request,
+            steps,
+            bytes,
+            outcome: admitted.err().map(Err),
+        }
+    }
+
+    /// Sends the jobs in one transaction, and again with better plans while it is refused.
+    async fn settle(&self, mut jobs: Vec<&mut Job<'_>>, rounds: usize) {
+        for round in 0..rounds {
+            if let Err(error) = self.attempt(&mut jobs, round >= ROUNDS_TOGETHER).await {
+                for job in &mut jobs {
+                    job.outcome.get_or_insert_with(|| Err(error.clone()));
+                }
+            }
+            jobs.retain(|job| job.outcome.is_none());
+            if jobs.is_empty() {
+                return;
+            }
+        }
+    }
+
+    async fn attempt(&self, jobs: &mut [&mut Job<'_>], racing: bool) -> Result<()> {
+        let (writer, authors) = self.transaction(jobs).map_err(translate)?;
+        let (index, refusal) = match self.commit(writer).await {
+            Ok(results) => return self.conclude(jobs, results).await,
+            Err(zk::MultiWriteError::OperationFailed { index, source }) => (index, source),
+            Err(error) => return Err(translate(error)),
+        };
+        let &(author, plan) = authors.get(index).ok_or_else(malformed)?;
+        match (refusal, &mut *jobs) {
+            (zk::Error::NoNode, _) if plan == Plan::Create => self.make_root().await?,
+            (zk::Error::NoNode | zk::Error::NodeExists, [job]) if !job.is_try() => {
+                // A client that locks and unlocks in a tight loop can keep any fixed order of
+                // guesses wrong for ever. A coin is right half of the time.
+                let heads = || RandomState::new().hash_one(()).is_multiple_of(2);
+                let join = if racing { heads() } else { plan != Plan::Join };
+                job.steps[0].plan = if join { Plan::Join } else { Plan::Create };
+            }
+            (zk::Error::NoNode | zk::Error::NodeExists | zk::Error::NotEmpty, jobs) => {
+                self.survey(jobs).await?;
+            }
+            (refusal, jobs) => jobs[author].outcome = Some(Err(translate(refusal))),
+        }
+        Ok(())
+    }
+
+    /// The transaction, and for each of its operations the job and the plan that it serves.
+    fn transaction(
+        &self,
+        jobs: &[&mut Job<'_>],
+    ) -> Result<(zk::MultiWriter<'_>, Vec<(usize, Plan)>), zk::Error> {
+        let config = &self.config;
+        let container = config.node(CreateMode::Container);
+        let ephemeral = config.node(CreateMode::EphemeralSequential);
+        let (mut writer, mut authors) = (self.client.new_multi_writer(), Vec::new());
+        for (index, job) in jobs.iter().enumerate() {
+            for Step { claim, lock, plan } in &job.steps {
+                if *plan == Plan::Replace {
+                    writer.add_delete(lock, None)?;
+                    authors.push((index, *plan));
+                }
+                if *plan != Plan::Join {
+                    writer.add_create(lock, keys::OURS, &container)?;
+                    authors.push((index, *plan));
+                }
+                let path = config.keys.claim(claim);
+                writer.add_create(&path, config.holder.as_bytes(), &ephemeral)?;
+                authors.push((index, *plan));
+            }
+        }
+        Ok((writer, authors))
+    }
+
+    /// Plans by what is in the tree now. A try that meets a claim ends here, having written
+    /// nothing that could make another try fail.
+    async fn survey(&self, jobs: &mut [&mut Job<'_>]) -> Result<()> {
+        let steps = jobs.iter().flat_map(|job| &job.steps);
+        let locks: Vec<_> = steps.map(|step| Subject::Lock(&step.lock)).collect();
+        let mut views = self.views(&locks).await?.into_iter();
+        for job in jobs {
+            let is_try = job.is_try();
+            for (step, view) in job.steps.iter_mut().zip(&mut views) {
+                match view {
+                    Err(error) => job.outcome = Some(Err(error)),
+                    Ok(view) if !view.exists => step.plan = Plan::Create,
+                    Ok(view) if view.claims.is_empty() && view.disposable => {
+                        step.plan = Plan::Replace;
+                    }
+                    Ok(view) if view.claims.is_empty() || !is_try => step.plan = Plan::Join,
+                    Ok(_) => job.outcome = Some(Ok(Answer::Busy)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates the chroot and the namespace, as containers that last as long as this session.
+    async fn make_root(&self) -> Result<()> {
+        let config = &self.config;
+        let (ancestry, pin) = (
+            config.keys.ancestry(),
+            config.keys.pin(self.client.session_id().0),
+        );
+        // From the bottom up, as we may have no right to create what exists already. Each attempt
+        // is one transaction, because the server never reaps a container that never had a child.
+        for first in (0..ancestry.len()).rev() {
+            let mut writer = self.client.new_multi_writer();
+            let containers = ancestry[first..]
+                .iter()
+                .map(|path| (*path, CreateMode::Container));
+            for (path, mode) in containers.chain([(pin.as_str(), CreateMode::Ephemeral)]) {
+                (writer.add_create(path, &[], &config.node(mode))).map_err(translate)?;
+            }
+            match self.commit(writer).await.map_err(zk::Error::from) {
+                Ok(_) | Err(zk::Error::NodeExists) => break,
+                Err(zk::Error::NoNode) => {}
+                Err(error) => return Err(translate(error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers the jobs of a committed transaction.
+    async fn conclude(
+        &self,
+        jobs: &mut [&mut Job<'_>],
+        results: Vec<zk::MultiWriteResult>,
+    ) -> Result<()> {
+        let mut creates = results.into_iter().filter_map(|result| match result {
+            zk::MultiWriteResult::Create { path, stat } => Some((path, stat)),
+            _ => None,
+        });
+        let mut created = Vec::new();
+        for step in jobs.iter().flat_map(|job| &job.steps) {
+            // In a transaction, ZooKeeper 3.8.0 gives no stat for an ephemeral node. It gives
+            // one for a container, which has the same zxid.
+            let container = (step.plan != Plan::Join).then(|| creates.next()).flatten();
+            let number = container.and_then(|(_, stat)| queue::number(&stat));
+            let (path, _) = creates.next().ok_or_else(malformed)?;
+            let (alone, id) = (step.plan != Plan::Join, step.claim.id);
+            let node = Node {
+                path: path.clone(),
+                alone,
+            };
+            self.ledger().locate(id, node, None);
+            created.push(Created { path, number });
+        }
+
+        let unsure = created.iter().filter(|node| node.number.is_none());
+        let unsure: Vec<_> = unsure.map(|node| Subject::Claim(&node.path)).collect();
+        let mut views = self.views(&unsure).await?.into_iter();
+        let mut created = created.into_iter();
+        let mut losers = Vec::new();
+        for job in jobs {
+            let standings: Vec<_> = (job.steps.iter().zip(&mut created))
+                .map(|(step, node)| match node.number {
+                    Some(number) => Ok(Some(number)),
+                    None => self.place(step.claim, node.path, views.next().ok_or_else(malformed)??),
+                })
+                .collect();
+            let numbers = standings.into_iter().collect::<Result<Option<Vec<u64>>>>();
+            if job.is_try() && matches!(numbers, Ok(None)) {
+                losers.push(job);
+                continue;
+            }
+            job.outcome = Some(numbers.and_then(|numbers| {
+                let life = self.vouch(job.request.claims());
+                let life = life.ok_or_else(|| unavailable("the answer took longer than ttl"))?;
+                Ok(numbers.map_or(Answer::Queued(life), |numbers| {
+                    Answer::Granted(numbers, life)
+                }))
+            }));
+        }
+
+        // One transaction made all of a try's claims, so two tries stand in the same order in
+        // every queue, and do not make each other lose.
+        let withdrawals = losers.into_iter().map(|job| async {
+            let released = self.release(job.request.claims()).await;
+            let failure = released.into_iter().find_map(Result::err);
+            job.outcome = Some(failure.map_or(Ok(Answer::Busy), Err));
+        });
+        join_all(withdrawals).await;
+        Ok(())
+    }
+
+    /// Notes where a new claim stands, and returns its number if it holds the lock.
+    fn place(&self, claim: &Claim, path: String, view: View) -> Result<Option<u64>> {
+        let (lock, child) = keys::split(&path);
+        if !keys::is_ordered(child) {
+            let error = unavailable(format!(
+                "{lock} has used up its 2^31 sequence numbers; they start again once its queue is \
+                 empty, unless it is a persistent node, which must then be deleted"
+            ));
+            self.ledger().locate(claim.id, view.node(path), None);
+            return Err(error);
+        }
+        let (number, ahead) = match view.standing(&path)? {
+            Standing::Head(number) => (Some(number), None),
+            Standing::Behind(ahead) => (None, Some(ahead)),
+            Standing::Gone => return Err(unavailable("the new claim was removed at once")),
+        };
+        self.ledger().locate(claim.id, view.node(path), ahead);
+        Ok(number)
+    }
+}

@@ -1,0 +1,34 @@
+//! The client's errors in fencelock's terms.
+
+use fencelock_core::{Error, ErrorKind};
+use zookeeper_client as zk;
+
+/// Sorts a client error by what the caller can do about it.
+pub(crate) fn translate(error: impl Into<zk::Error>) -> Error {
+    let error = error.into();
+    let (kind, cause) = match error {
+        zk::Error::NoAuth => (ErrorKind::Denied, "a node's ACL does not allow this"),
+        zk::Error::AuthFailed => (ErrorKind::Denied, "the server requires authentication"),
+        zk::Error::InvalidAcl => (ErrorKind::Denied, "the server refuses our nodes' ACL"),
+        zk::Error::QuotaExceeded => (ErrorKind::LimitExceeded, "a ZooKeeper quota is used up"),
+        zk::Error::Unimplemented => (ErrorKind::Unsupported, "this needs ZooKeeper 3.6 or later"),
+        zk::Error::NoChildrenForEphemerals => (
+            ErrorKind::InvalidName,
+            "the lock's path leads through another application's ephemeral node",
+        ),
+        zk::Error::NoHosts => (ErrorKind::Unavailable, "no server accepted a session"),
+        zk::Error::BadArguments(_) => return Error::new(ErrorKind::InvalidConfig, error),
+        _ => return unavailable(error),
+    };
+    Error::new(kind, cause)
+}
+
+/// An error that may pass, so that core calls again.
+pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unavailable, cause)
+}
+
+/// The reply does not have the shape of the request.
+pub(crate) fn malformed() -> Error {
+    unavailable("the server's reply does not match the request")
+}

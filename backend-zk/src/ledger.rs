@@ -1,0 +1,187 @@
+//! Which claims a session has. A node of the session that is not listed here gets swept.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use fencelock_core::store::{ClaimId, Moment, Name};
+use fencelock_core::{Error, ErrorKind, Result};
+
+use crate::error::unavailable;
+
+/// The server logs all of a closing session's paths in one record, and cannot restart from a log
+/// with a record above `jute.maxbuffer`, which is 1 MB by default (ZOOKEEPER-4306).
+const MAX_PATH_BYTES: usize = 512 * 1024;
+
+/// For how long, and for how many names, it is remembered that others were queueing.
+const CROWD_MEMORY: Duration = Duration::from_secs(1);
+const MAX_CROWDED: usize = 1024;
+
+/// A claim's node.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) path: String,
+    /// When last seen, it was the only child of a container that fencelock made.
+    pub(crate) alone: bool,
+}
+
+struct Entry {
+    /// `None` until the create is answered.
+    node: Option<Node>,
+    /// The claim just ahead when it joined the queue, which saves the first wait a read.
+    ahead: Option<String>,
+    bytes: usize,
+    /// No life was reported for it that starts after this.
+    touched: Moment,
+    releasing: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    entries: HashMap<ClaimId, Entry>,
+    bytes: usize,
+    retired: bool,
+    crowded: HashMap<Name, Moment>,
+}
+
+impl Ledger {
+    /// Enters all of these claims, each with the length of its path, or none.
+    pub(crate) fn reserve(&mut self, claims: &[(ClaimId, usize)]) -> Result<()> {
+        if self.retired {
+            return Err(unavailable("the session has ended"));
+        }
+        // The record has four bytes of length before each path.
+        let sized = claims.iter().map(|&(id, len)| (id, len + 4));
+        if self.bytes + sized.clone().map(|(_, bytes)| bytes).sum::<usize>() > MAX_PATH_BYTES {
+            let cause = format!(
+                "the paths of one client's locks may add up to {} KB, since more can keep \
+                 ZooKeeper from restarting; use fewer or shorter names, or more clients",
+                MAX_PATH_BYTES / 1024
+            );
+            return Err(Error::new(ErrorKind::LimitExceeded, cause));
+        }
+        let touched = Moment::now();
+        for (id, bytes) in sized {
+            let entry = Entry {
+                node: None,
+                ahead: None,
+                bytes,
+                touched,
+                releasing: false,
+            };
+            self.bytes += bytes;
+            self.bytes -= self.entries.insert(id, entry).map_or(0, |old| old.bytes);
+        }
+        Ok(())
+    }
+
+    /// Notes what was seen of a claim's node.
+    pub(crate) fn locate(&mut self, id: ClaimId, node: Node, ahead: Option<String>) {
+        if let Some(entry) = self.live(id) {
+            (entry.node, entry.ahead) = (Some(node), ahead);
+        }
+    }
+
+    /// The node of a claim that has been answered and not released.
+    pub(crate) fn node(&mut self, id: ClaimId) -> Option<&Node> {
+        self.live(id)?.node.as_ref()
+    }
+
+    pub(crate) fn take_ahead(&mut self, id: ClaimId) -> Option<String> {
+        self.live(id)?.ahead.take()
+    }
+
+    /// Keeps a claim for another `ttl`. Returns whether it was still there to keep.
+    pub(crate) fn touch(&mut self, id: ClaimId, now: Moment) -> bool {
+        self.live(id).map(|entry| entry.touched = now).is_some()
+    }
+
+    /// Ends a claim's life, and keeps the sweep away from it until [`forget`](Self::forget), so
+    /// that the release can tell whether the node was there.
+    pub(crate) fn begin_release(&mut self, id: ClaimId) -> Option<Node> {
+        let entry = self.live(id)?;
+        entry.releasing = true;
+        entry.node.take()
+    }
+
+    pub(crate) fn forget(&mut self, id: ClaimId) {
+        self.bytes -= self.entries.remove(&id).map_or(0, |entry| entry.bytes);
+    }
+
+    pub(crate) fn contains(&self, id: ClaimId) -> bool {
+        self.entries.contains_key(&id)
+    }
+
+    /// Forgets the claims that have gone without renewal for `ttl`. Returns whether there were any.
+    pub(crate) fn lapse(&mut self, ttl: Duration, now: Moment) -> bool {
+        self.crowded.retain(|_, seen| now < *seen + CROWD_MEMORY);
+        let lapsed = (self.entries).extract_if(|_, entry| entry.touched + ttl <= now);
+        let freed: usize = lapsed.map(|(_, entry)| entry.bytes).sum();
+        self.bytes -= freed;
+        freed > 0
+    }
+
+    /// No claim lapses before this.
+    pub(crate) fn next_lapse(&self, ttl: Duration, now: Moment) -> Moment {
+        let touched = self.entries.values().map(|entry| entry.touched);
+        touched.min().unwrap_or(now) + ttl
+    }
+
+    /// If there is no claim, refuses all future ones, so that the session can safely be dropped.
+    pub(crate) fn retire_if_empty(&mut self) -> bool {
+        self.retired |= self.entries.is_empty();
+        self.retired
+    }
+
+    /// Notes that a lock's node outlived our claim.
+    pub(crate) fn note_crowd(&mut self, name: &Name) {
+        if self.crowded.len() >= MAX_CROWDED {
+            self.crowded.clear();
+        }
+        self.crowded.insert(name.clone(), Moment::now());
+    }
+
+    /// Guesses whether a lock's node exists. A wrong guess costs a round trip.
+    pub(crate) fn take_crowd(&mut self, name: &Name) -> bool {
+        (self.crowded.remove(name)).is_some_and(|seen| seen.elapsed() < CROWD_MEMORY)
+    }
+
+    fn live(&mut self, id: ClaimId) -> Option<&mut Entry> {
+        self.entries.get_mut(&id).filter(|entry| !entry.releasing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn request_past_the_budget_reserves_nothing_until_room_is_freed() {
+        let mut ledger = Ledger::default();
+        let [a, b, c] = [(); 3].map(|()| (ClaimId::random(), 200 * 1024));
+        ledger.reserve(&[a]).unwrap();
+        let error = ledger.reserve(&[b, c]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::LimitExceeded);
+        assert!(!ledger.contains(b.0));
+        ledger.forget(a.0);
+        ledger.reserve(&[b, c]).unwrap();
+    }
+
+    #[test]
+    fn claim_is_not_kept_once_its_release_has_begun() {
+        let (mut ledger, id) = (Ledger::default(), ClaimId::random());
+        ledger.reserve(&[(id, 1)]).unwrap();
+        assert!(ledger.touch(id, Moment::now()));
+        ledger.begin_release(id);
+        assert!(!ledger.touch(id, Moment::now()));
+    }
+
+    #[test]
+    fn only_an_empty_session_retires_and_it_takes_no_more_claims() {
+        let (mut ledger, id) = (Ledger::default(), ClaimId::random());
+        ledger.reserve(&[(id, 1)]).unwrap();
+        assert!(!ledger.retire_if_empty());
+        ledger.forget(id);
+        assert!(ledger.retire_if_empty());
+        assert!(ledger.reserve(&[(id, 1)]).is_err());
+    }
+}
