@@ -50,6 +50,8 @@ struct Job<'a> {
     steps: Vec<Step<'a>>,
     /// The most that it adds to a transaction.
     bytes: usize,
+    /// Its plans follow from a look at the tree, rather than from a guess.
+    surveyed: bool,
     outcome: Option<Result<Answer>>,
 }
 
@@ -127,6 +129,7 @@ impl Session {
             request,
             steps,
             bytes,
+            surveyed: false,
             outcome: admitted.err().map(Err),
         }
     }
@@ -162,6 +165,12 @@ impl Session {
                 let heads = || RandomState::new().hash_one(()).is_multiple_of(2);
                 let join = if racing { heads() } else { plan != Plan::Join };
                 job.steps[0].plan = if join { Plan::Join } else { Plan::Create };
+            }
+            // The name was free a moment ago, so someone has just claimed it.
+            (zk::Error::NodeExists | zk::Error::NotEmpty, jobs)
+                if jobs[author].is_try() && jobs[author].surveyed =>
+            {
+                jobs[author].outcome = Some(Ok(Answer::Busy));
             }
             (zk::Error::NoNode | zk::Error::NodeExists | zk::Error::NotEmpty, jobs) => {
                 self.survey(jobs).await?;
@@ -205,6 +214,7 @@ impl Session {
         let locks: Vec<_> = steps.map(|step| Subject::Lock(&step.lock)).collect();
         let mut views = self.views(&locks).await?.into_iter();
         for job in jobs {
+            job.surveyed = true;
             let is_try = job.is_try();
             for (step, view) in job.steps.iter_mut().zip(&mut views) {
                 match view {
