@@ -1,15 +1,45 @@
-//! The store-independent half of fencelock.
+//! The store-independent half of fencelock: [`Locks`], guards, tokens, the watchdog, and the
+//! [`Store`] trait that a backend implements.
+//!
+//! An application depends on the crate `fencelock`, which adds the stores and the configuration.
+//! A library that is handed a [`Locks`], or a crate that implements a store, needs only this one.
+//!
+//! ```
+//! use fencelock_core::{Locks, MemoryStore};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> fencelock_core::Result<()> {
+//! let locks = Locks::new(MemoryStore::new());
+//! let guard = locks.lock("order:42").await?;
+//! println!("holding with token {}", guard.token());
+//! guard.unlock().await
+//! # }
+//! ```
 
+mod acquire;
 mod clock;
+mod engine;
 mod error;
 mod guarantees;
+mod guard;
+mod hold;
+mod holding;
+mod locks;
+mod memory;
 mod name;
+mod owner;
+mod request;
 mod status;
 pub mod store;
 mod token;
 
 pub use error::{Error, ErrorKind, Result};
 pub use guarantees::{Fault, Guarantees, Reach};
+pub use guard::{Guard, MultiGuard};
+pub use locks::Locks;
+pub use memory::MemoryStore;
+pub use owner::Owner;
+pub use request::{Lock, TryLock};
 pub use status::{Holder, Status};
 pub use store::Store;
 pub use token::Token;

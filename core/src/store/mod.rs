@@ -46,8 +46,8 @@ pub use crate::name::{Name, Namespace};
 /// # What core promises
 ///
 /// - Each claim is passed to [`acquire`](Self::acquire) once.
-/// - For one name, at most one `acquire` entry is under way at a time, and a batch never has two
-///   claims with the same name.
+/// - For one name, at most one `acquire` entry is under way at a time, so an `acquire` batch
+///   never has two claims with the same name. Other batches may.
 /// - Core drops any future that takes too long. Unless the answer was [`Answer::Busy`], every
 ///   claim is passed to `release` in the end: also after an error or a dropped `acquire`, but never
 ///   while that `acquire` or a [`wait`](Self::wait) for the claim is still under way.

@@ -1,0 +1,147 @@
+//! The one background task of a client. It makes every call to the store that [`State`] asks for.
+//!
+//! Because callers only ever change the state, dropping a caller's future cannot cut a store call
+//! short, and a guard can be dropped on any thread.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::Abortable;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::timeout;
+
+use super::state::{Call, State};
+use super::{Engine, no_answer};
+use crate::clock::Moment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::name::Name;
+
+/// Closes the client when dropped, be it at the end, with its runtime, or by a store's panic.
+pub(super) struct Driver(pub(super) Arc<Engine>);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.state().halt();
+        self.0.stopped.send_replace(true);
+    }
+}
+
+impl Driver {
+    pub(super) async fn run(self) {
+        let engine = &*self.0;
+        self.serve().await;
+        let _ = timeout(engine.timing.request_timeout, engine.store.close()).await;
+    }
+
+    async fn serve(&self) {
+        let engine = &*self.0;
+        let mut running = FuturesUnordered::new();
+        let mut disturbed = engine.store.disturbed();
+        let mut alarm = pin!(Moment::now().reached());
+        loop {
+            let Some((calls, due)) = engine.state().calls() else {
+                return;
+            };
+            running.extend(calls.into_iter().map(|call| self.perform(call)));
+            if alarm.deadline() != due.on_timer() || alarm.is_elapsed() {
+                alarm.as_mut().reset(due.on_timer());
+            }
+            tokio::select! {
+                biased;
+                Some(()) = running.next() => {
+                    while let Some(Some(())) = running.next().now_or_never() {}
+                }
+                () = &mut disturbed => {
+                    disturbed = engine.store.disturbed();
+                    engine.state().renew_now();
+                    // A store that is always disturbed must not keep the thread to itself.
+                    tokio::task::yield_now().await;
+                }
+                () = engine.wake.notified() => {
+                    // Tokio runs a woken task next. When the client is busy, let the other tasks
+                    // that are ready go first, so that their calls travel together.
+                    if engine.state().is_crowded() {
+                        tokio::task::yield_now().await;
+                    }
+                }
+                () = &mut alarm => {}
+            }
+        }
+    }
+
+    async fn perform(&self, call: Call) {
+        let Engine { store, timing, .. } = &*self.0;
+        match call {
+            Call::Acquire(batch) => {
+                let count = batch.requests.len();
+                let answers = self.take_or_release(count, store.acquire(&batch.requests));
+                let answers = answers.await;
+                self.state().acquired(batch, answers);
+            }
+            Call::Wait(claim, registration) => {
+                let wait = timeout(timing.backup_period(), store.wait(&claim));
+                let outcome = Abortable::new(wait, registration).await;
+                self.state()
+                    .waited(claim, outcome.ok().and_then(Result::ok));
+            }
+            Call::Release(releases) => {
+                let sent = Moment::now();
+                let claims: Vec<_> = releases.iter().map(|r| r.claim.clone()).collect();
+                let results = self.take_or_release(claims.len(), store.release(&claims));
+                let results = results.await;
+                self.state().released(releases, results, sent);
+            }
+            Call::Renew(round) => {
+                if round.follows_stall {
+                    store.stalled();
+                }
+                // The next round is sent long before this limit. A slow answer still counts.
+                let limit = timing.renewal_timeout * 3;
+                let results = timeout(limit, store.renew(&round.claims)).await.ok();
+                let results = one_each(round.claims.len(), results, limit);
+                self.state().renewed(round, results);
+            }
+            Call::Report(name) => self.report(&name).await,
+        }
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        self.0.state()
+    }
+
+    async fn take_or_release<T>(
+        &self,
+        count: usize,
+        call: impl Future<Output = Vec<Result<T>>>,
+    ) -> Vec<Result<T>> {
+        let limit = self.0.timing.call_timeout();
+        let results = timeout(limit, call).await.ok();
+        if results.is_none() {
+            self.0.store.stalled();
+        }
+        one_each(count, results, limit)
+    }
+
+    async fn report(&self, name: &Name) {
+        let Engine { store, timing, .. } = &*self.0;
+        let found = timeout(timing.request_timeout, store.inspect(name)).await;
+        let holder = found.ok().and_then(|found| found.ok()?.holder);
+        let holder = holder.map_or("someone unknown".to_owned(), |holder| holder.to_string());
+        tracing::warn!(lock = ?name, "still waiting after {:?}; held by {holder}", timing.ttl);
+    }
+}
+
+/// Exactly `count` results, whatever the store returned and if it returned nothing in time.
+fn one_each<T>(count: usize, results: Option<Vec<Result<T>>>, limit: Duration) -> Vec<Result<T>> {
+    let error = match results {
+        Some(results) if results.len() == count => return results,
+        Some(results) => Error::new(
+            ErrorKind::Unsupported,
+            format!("the store gave {} results for {count} calls", results.len()),
+        ),
+        None => no_answer(limit),
+    };
+    (0..count).map(|_| Err(error.clone())).collect()
+}

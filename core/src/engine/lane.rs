@@ -1,0 +1,127 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::outbox::AskId;
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::hold::Hold;
+use crate::owner::{Caller, OwnerId};
+use crate::store::ClaimId;
+
+/// Numbers a client's waiters in the order in which they came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
+
+impl Ticket {
+    pub(super) fn advance(&mut self) -> Self {
+        self.0 += 1;
+        *self
+    }
+}
+
+/// One guard's share of a hold.
+pub(crate) struct Entry {
+    pub(crate) hold: Arc<Hold>,
+    /// False for a re-entry.
+    pub(crate) outermost: bool,
+}
+
+/// A task that waits for a name.
+pub(super) struct Waiter {
+    pub(super) ticket: Ticket,
+    pub(super) caller: Caller,
+    /// A fair waiter has a claim to itself. The others share [`Lane::shared`].
+    pub(super) own_claim: Option<ClaimId>,
+    pub(super) reply: oneshot::Sender<Result<Entry>>,
+}
+
+/// The store has failed for this name, and has not answered since.
+#[derive(Clone)]
+pub(crate) struct Trouble {
+    pub(crate) since: Moment,
+    pub(crate) error: Error,
+}
+
+/// All that one client has to do with one name. It exists only while there is something.
+#[derive(Default)]
+pub(super) struct Lane {
+    /// In ticket order.
+    waiters: VecDeque<Waiter>,
+    /// How many of them wait in the default order.
+    sharers: usize,
+    /// The claim that they share, from when it is sought until it is released.
+    pub(super) shared: Option<ClaimId>,
+    /// Every hold that still has a guard, lost ones too.
+    pub(super) holds: Vec<Arc<Hold>>,
+    /// Unanswered tries by owners that may have clones.
+    pub(super) tries: Vec<AskId>,
+    /// The name was seen taken after every waiter up to this one had come.
+    pub(super) taken_as_of: Ticket,
+    pub(super) trouble: Option<Trouble>,
+    /// Whether a long wait has been logged since the last grant.
+    pub(super) reported: bool,
+}
+
+impl Lane {
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiters.is_empty() && self.holds.is_empty() && self.tries.is_empty()
+    }
+
+    pub(super) fn has_sharers(&self) -> bool {
+        self.sharers > 0
+    }
+
+    pub(super) fn waiters(&self) -> impl Iterator<Item = &Waiter> {
+        self.waiters.iter()
+    }
+
+    pub(super) fn first_sharer(&self) -> Option<&Waiter> {
+        self.waiters().find(|waiter| waiter.own_claim.is_none())
+    }
+
+    /// A hand-over serves the first waiter, and so never passes a fair one.
+    pub(super) fn first_is_sharer(&self) -> bool {
+        let first = self.waiters.front();
+        first.is_some_and(|waiter| waiter.own_claim.is_none())
+    }
+
+    pub(super) fn push(&mut self, waiter: Waiter) {
+        self.sharers += usize::from(waiter.own_claim.is_none());
+        self.waiters.push_back(waiter);
+    }
+
+    fn position(&self, ticket: Ticket) -> Option<usize> {
+        let found = self.waiters.binary_search_by_key(&ticket, |w| w.ticket);
+        found.ok()
+    }
+
+    pub(super) fn waiter(&mut self, ticket: Ticket) -> Option<&mut Waiter> {
+        self.waiters.get_mut(self.position(ticket)?)
+    }
+
+    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
+        let waiter = self.waiters.remove(self.position(ticket)?)?;
+        self.sharers -= usize::from(waiter.own_claim.is_none());
+        if self.waiters.is_empty() {
+            // The lane lasts as long as the hold, and a client may have very many of those.
+            self.waiters = VecDeque::new();
+        }
+        Some(waiter)
+    }
+
+    pub(super) fn hold_of(&self, owner: OwnerId) -> Option<&Arc<Hold>> {
+        self.holds.iter().find(|hold| hold.owner == owner)
+    }
+
+    pub(super) fn live_hold(&self) -> Option<&Arc<Hold>> {
+        self.holds.iter().find(|hold| hold.left().is_ok())
+    }
+
+    pub(super) fn note_trouble(&mut self, since: Moment, error: &Error) {
+        let since = self.trouble.as_ref().map_or(since, |trouble| trouble.since);
+        let error = error.clone();
+        self.trouble = Some(Trouble { since, error });
+    }
+}

@@ -1,0 +1,111 @@
+//! The inside of a client: a synchronous [`State`], and a driver task that does its I/O.
+
+mod driver;
+mod holds;
+mod lane;
+mod outbox;
+mod releases;
+mod state;
+mod timing;
+mod tries;
+mod waiters;
+mod watchdog;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+
+use self::driver::Driver;
+pub(crate) use self::lane::{Entry, Ticket};
+pub(crate) use self::outbox::AskId;
+pub(crate) use self::state::State;
+pub(crate) use self::timing::Timing;
+pub(crate) use self::tries::Tried;
+pub(crate) use self::waiters::{Joined, Order, Outlook};
+use crate::error::{Error, ErrorKind, Result};
+use crate::name::Name;
+use crate::store::Store;
+
+pub(crate) struct Engine {
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) timing: Timing,
+    state: Mutex<State>,
+    wake: Notify,
+    started: AtomicBool,
+    stopped: watch::Sender<bool>,
+}
+
+impl Engine {
+    pub(crate) fn new(store: Box<dyn Store>) -> Self {
+        let timing = Timing::new(store.settings(), store.guarantees().expiry_slack);
+        Self {
+            state: Mutex::new(State::new(timing, store.settings().token_offset)),
+            store,
+            timing,
+            wake: Notify::new(),
+            started: AtomicBool::new(false),
+            stopped: watch::Sender::new(false),
+        }
+    }
+
+    /// Starts the driver on the current runtime, unless it has been started.
+    pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        let runtime = Handle::try_current().map_err(|_| {
+            let cause = "fencelock's futures must run on a tokio runtime";
+            Error::new(ErrorKind::Unsupported, cause)
+        })?;
+        if !self.started.load(Ordering::Relaxed) {
+            self.store.settings().check(&self.store.guarantees())?;
+            if !self.started.swap(true, Ordering::Relaxed) {
+                runtime.spawn(Driver(Arc::clone(self)).run());
+            }
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the state, and wakes the driver if that gave it work.
+    pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state();
+        let result = change(&mut state);
+        let needs_driver = state.needs_driver();
+        drop(state);
+        if needs_driver {
+            self.wake.notify_one();
+        }
+        result
+    }
+
+    /// Resolves once the store has answered all that is now outstanding for these names.
+    pub(crate) async fn settled(&self, names: &[Name]) {
+        let watches: Vec<_> = self.with(|s| names.iter().filter_map(|n| s.watch(n)).collect());
+        for watch in watches {
+            let _ = watch.await;
+        }
+    }
+
+    /// Resolves once the driver has ended, or at once if it was never started.
+    pub(crate) async fn stopped(&self) {
+        if self.started.load(Ordering::Relaxed) {
+            let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
+        }
+    }
+
+    /// Names this client's store in an error.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.on_store(self.store.describe())
+    }
+}
+
+pub(crate) fn no_answer(limit: Duration) -> Error {
+    Error::new(
+        ErrorKind::Unavailable,
+        format!("no answer within {limit:?}"),
+    )
+}

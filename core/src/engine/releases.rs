@@ -1,0 +1,104 @@
+//! Getting claims out of the store, however often that takes.
+
+use tokio::sync::oneshot;
+
+use super::outbox::Release;
+use super::state::{Record, Stage, State, Timer};
+use super::timing::Timing;
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::hold::Ending;
+use crate::name::Name;
+use crate::store::{Claim, ClaimId, Released};
+
+type Reply = Option<oneshot::Sender<Result<()>>>;
+
+impl State {
+    /// Stops wanting a claim, at whatever stage, and sees to it that the store forgets it.
+    pub(super) fn retire(&mut self, id: ClaimId, reply: Reply) -> Option<Record> {
+        let record = self.claims.remove(&id)?;
+        if let Some(lane) = self.lanes.get_mut(&record.name) {
+            lane.shared.take_if(|shared| *shared == id);
+        }
+        match &record.stage {
+            Stage::Resting => {}
+            // If it has been sent, its answer will find no record, and be released then.
+            Stage::Asking(ask) => drop(self.outbox.recall(*ask)),
+            // The end of the wait will find no record, and send the release.
+            Stage::Queued(Some(wait)) => {
+                wait.abort();
+                self.outbox.announce_release(&record.name);
+            }
+            Stage::Queued(None) | Stage::Confirming(_) | Stage::Holding(..) => {
+                self.release(Claim::new(record.name.clone(), id), reply);
+            }
+        }
+        Some(record)
+    }
+
+    pub(super) fn release(&mut self, claim: Claim, reply: Reply) {
+        self.outbox.announce_release(&claim.name);
+        self.send_release(claim, reply);
+    }
+
+    /// Sends a release that has been announced.
+    pub(super) fn send_release(&mut self, claim: Claim, reply: Reply) {
+        self.outbox.send_release(Release {
+            claim,
+            give_up: Moment::now() + self.timing.ttl + self.timing.expiry_slack,
+            failures: 0,
+            reply,
+        });
+    }
+
+    /// Takes the store's answers to a batch of releases.
+    pub(super) fn released(
+        &mut self,
+        releases: Vec<Release>,
+        results: Vec<Result<Released>>,
+        sent: Moment,
+    ) {
+        self.releasing -= releases.len();
+        let now = Moment::now();
+        for (release, result) in releases.into_iter().zip(results) {
+            let name = &release.claim.name;
+            let outcome = match result {
+                Ok(Released::Absent) if release.failures == 0 => Err(Ending::Removed.error(name)),
+                // An earlier attempt may have removed it, with only the reply lost.
+                Ok(_) => Ok(()),
+                Err(error) if error.is_outage() && now < release.give_up => {
+                    self.retry_release(release, &error, sent);
+                    continue;
+                }
+                Err(error) => {
+                    tracing::warn!(lock = ?name, %error, "release failed; the lock is left to expire");
+                    Err(error.on_lock(name))
+                }
+            };
+            self.outbox.finish_release(name);
+            if let Some(reply) = release.reply {
+                let _ = reply.send(outcome);
+            }
+        }
+    }
+
+    fn retry_release(&mut self, mut release: Release, error: &Error, sent: Moment) {
+        let name = release.claim.name.clone();
+        release.failures = release.failures.saturating_add(1);
+        if release.failures >= Timing::PROMPT_ATTEMPTS
+            && let Some(reply) = release.reply.take()
+        {
+            let _ = reply.send(Err(error.clone().on_lock(&name)));
+        }
+        let due = Moment::now() + self.timing.pause(release.failures);
+        self.timers.insert((due, Timer::Unpark(name)));
+        for (id, request) in self.outbox.park(release) {
+            self.answered(id, &request, Err(error.clone()), sent);
+        }
+    }
+
+    /// Resolves once the store has answered all that is now outstanding for a name.
+    pub(crate) fn watch(&mut self, name: &Name) -> Option<oneshot::Receiver<()>> {
+        self.outbox.watch(name)
+    }
+}

@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::store::{Life, Settings};
+
+/// Every duration that core derives from a store's settings.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub(crate) ttl: Duration,
+    pub(crate) request_timeout: Duration,
+    pub(crate) renewal_timeout: Duration,
+    pub(crate) expiry_slack: Duration,
+}
+
+impl Timing {
+    /// How long after a store's grant a client's tasks may still pass the lock among themselves.
+    pub(crate) const HAND_OVER_WINDOW: Duration = Duration::from_millis(20);
+
+    /// How often a call that must answer promptly is sent, so that one stale connection does not
+    /// pass for an outage.
+    pub(crate) const PROMPT_ATTEMPTS: u32 = 3;
+
+    pub(crate) fn new(settings: &Settings, expiry_slack: Duration) -> Self {
+        Self {
+            ttl: settings.ttl,
+            request_timeout: settings.request_timeout,
+            renewal_timeout: settings.renewal_timeout(),
+            expiry_slack,
+        }
+    }
+
+    /// Until when a claim can be trusted. The margin allows for the store's clock running faster.
+    pub(crate) fn deadline(&self, life: Life, called: Moment) -> Moment {
+        life.start(called) + (self.ttl - self.ttl / 20)
+    }
+
+    pub(crate) fn renewal_period(&self) -> Duration {
+        self.ttl / 4
+    }
+
+    /// The life that a claim must have left to be handed to anyone, and at which it is renewed at
+    /// the latest. It outlasts a stall of a third of `ttl`.
+    pub(crate) fn reserve(&self) -> Duration {
+        self.ttl / 5 * 2
+    }
+
+    /// The limit for taking or releasing claims. A grant that takes longer than `ttl` is void.
+    pub(crate) fn call_timeout(&self) -> Duration {
+        self.request_timeout.min(self.ttl)
+    }
+
+    /// How often a wait is started afresh, in case its notification was lost.
+    pub(crate) fn backup_period(&self) -> Duration {
+        self.ttl / 2
+    }
+
+    /// How long a request whose timeout has passed still waits for the store's first answer, since
+    /// only an answer tells busy from broken.
+    pub(crate) fn grace(&self) -> Duration {
+        self.request_timeout.min(Duration::from_millis(500))
+    }
+
+    /// The pause before another attempt, after so many failed ones.
+    pub(crate) fn pause(&self, failures: u32) -> Duration {
+        let doubling = Duration::from_millis(5 << failures.min(7));
+        doubling.min(self.ttl / 20).max(Duration::from_millis(1))
+    }
+}

@@ -1,0 +1,179 @@
+//! When claims are renewed, and what follows from the answer.
+
+use super::state::{Call, Stage, State};
+use super::timing::Timing;
+use crate::clock::Moment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::hold::Ending;
+use crate::store::{Claim, ClaimId, Renewed};
+
+/// The schedule of renewals. All of a client's claims are renewed together, in rounds.
+pub(super) struct Watchdog {
+    due: Moment,
+    /// When the latest round was sent, while it is unanswered.
+    unanswered: Option<Moment>,
+    /// Rounds in a row that left something to be desired.
+    failures: u32,
+    /// Granted claims that wait for more life.
+    confirming: Vec<ClaimId>,
+}
+
+pub(super) struct Round {
+    pub(super) claims: Vec<Claim>,
+    pub(super) sent: Moment,
+    /// The round before it has not been answered in time.
+    pub(super) follows_stall: bool,
+}
+
+impl Watchdog {
+    pub(super) fn new(due: Moment) -> Self {
+        Self {
+            due,
+            unanswered: None,
+            failures: 0,
+            confirming: Vec::new(),
+        }
+    }
+
+    pub(super) fn next_due(&self, timing: &Timing) -> Moment {
+        let overdue = |sent| sent + timing.renewal_timeout;
+        self.unanswered.map_or(self.due, overdue)
+    }
+
+    pub(super) fn renew_by(&mut self, moment: Moment) {
+        self.due = self.due.min(moment);
+    }
+
+    pub(super) fn confirm_soon(&mut self, claim: ClaimId, now: Moment) {
+        self.confirming.push(claim);
+        // While rounds fall short, their back-off sets the pace.
+        if self.failures == 0 {
+            self.renew_by(now);
+        }
+    }
+}
+
+impl State {
+    /// Brings the next round forward, because a claim may be gone.
+    pub(crate) fn renew_now(&mut self) {
+        self.watchdog.renew_by(Moment::now());
+    }
+
+    pub(super) fn renew_if_due(&mut self, now: Moment) {
+        if now < self.watchdog.next_due(&self.timing) {
+            return;
+        }
+        let stall = self.watchdog.unanswered.replace(now).map(|since| {
+            let cause = format!("no answer within {:?}", self.timing.renewal_timeout);
+            tracing::info!("renewal stalled: {cause}");
+            (since, Error::new(ErrorKind::Unavailable, cause))
+        });
+        self.watchdog.due = now + self.timing.renewal_period();
+        let mut claims = Vec::with_capacity(self.claims.len());
+        let mut over = Vec::new();
+        for (&id, record) in &self.claims {
+            match &record.stage {
+                Stage::Resting | Stage::Asking(_) => continue,
+                Stage::Holding(_, hold) if hold.left().is_err() => over.push(id),
+                _ => claims.push(Claim::new(record.name.clone(), id)),
+            }
+            if let Some((since, error)) = &stall
+                && let Some(lane) = self.lanes.get_mut(&record.name)
+            {
+                lane.note_trouble(*since, error);
+            }
+        }
+        for claim in over {
+            self.lose(claim, Ending::NotRenewed);
+        }
+        self.ready.push(Call::Renew(Round {
+            claims,
+            sent: now,
+            follows_stall: stall.is_some(),
+        }));
+    }
+
+    /// Takes the store's answers to a round. A late round counts too, from when it was sent.
+    pub(super) fn renewed(&mut self, round: Round, results: Vec<Result<Renewed>>) {
+        let is_latest = self.watchdog.unanswered == Some(round.sent);
+        let mut failure = None;
+        let mut soonest = None;
+        for (claim, result) in round.claims.iter().zip(results) {
+            match result {
+                Ok(Renewed::Alive(life)) => {
+                    let deadline = self.prolong(claim, self.timing.deadline(life, round.sent));
+                    soonest = soonest.into_iter().chain(deadline).min();
+                }
+                Ok(Renewed::Gone) => match self.claims.get(&claim.id).map(|r| &r.stage) {
+                    Some(Stage::Holding(..)) => self.lose(claim.id, Ending::Removed),
+                    _ => self.requeue(claim.id),
+                },
+                Err(error) if is_latest => {
+                    self.renewal_failed(claim, &error, round.sent);
+                    failure = Some(error);
+                }
+                Err(_) => {}
+            }
+        }
+        if is_latest {
+            self.watchdog.unanswered = None;
+            self.schedule(failure, soonest);
+        }
+        for claim in std::mem::take(&mut self.watchdog.confirming) {
+            self.confirm(claim);
+        }
+    }
+
+    /// Sets the next round early if this one failed, or left a granted claim short of life.
+    fn schedule(&mut self, failure: Option<Error>, soonest: Option<Moment>) {
+        let now = Moment::now();
+        let spare = soonest.map(|end| end.since(now).checked_sub(self.timing.reserve()));
+        if let Some(error) = &failure
+            && self.watchdog.failures == 0
+        {
+            tracing::info!(%error, "renewal failed; retrying");
+        }
+        if failure.is_some() || spare == Some(None) {
+            self.watchdog.failures = self.watchdog.failures.saturating_add(1);
+            let pause = self.timing.pause(self.watchdog.failures);
+            self.watchdog.renew_by(now + pause);
+        } else {
+            self.watchdog.failures = 0;
+            if let Some(Some(spare)) = spare {
+                self.watchdog.renew_by(now + spare);
+            }
+        }
+    }
+
+    /// Moves a claim's deadline on, and returns it if the claim has been granted.
+    fn prolong(&mut self, claim: &Claim, deadline: Moment) -> Option<Moment> {
+        let record = self.claims.get_mut(&claim.id)?;
+        record.deadline = record.deadline.max(deadline);
+        if let Some(lane) = self.lanes.get_mut(&claim.name) {
+            lane.trouble = None;
+        }
+        match &record.stage {
+            Stage::Confirming(_) => Some(record.deadline),
+            Stage::Holding(_, hold) => match hold.prolong(deadline) {
+                Ok(()) => Some(record.deadline),
+                Err(ending) => {
+                    self.lose(claim.id, ending);
+                    None
+                }
+            },
+            _ => None,
+        }
+    }
+
+    fn renewal_failed(&mut self, claim: &Claim, error: &Error, sent: Moment) {
+        let Some(record) = self.claims.get(&claim.id) else {
+            return;
+        };
+        // A holder stays safe until its deadline, whatever the error.
+        if !error.is_outage() && !matches!(record.stage, Stage::Holding(..)) {
+            self.fail_claim(claim.id, error);
+        } else if let Some(lane) = self.lanes.get_mut(&claim.name) {
+            lane.note_trouble(sent, error);
+        }
+    }
+}

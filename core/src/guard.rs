@@ -1,0 +1,127 @@
+use std::fmt;
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::holding::Holding;
+use crate::owner::Owner;
+use crate::token::Token;
+
+/// Holds one lock until it is unlocked, dropped or lost.
+///
+/// No lease can stop a paused process from writing later. Only the [`token`](Self::token) can, if
+/// the resource checks it.
+///
+/// Dropping a guard never blocks, and needs no runtime on that thread; the release goes out in the
+/// background. Before a program exits, [`unlock`](Self::unlock) or
+/// [`Locks::close`](crate::Locks::close) makes sure that it has. A guard keeps its client alive.
+#[must_use = "the lock is released as soon as the guard is dropped"]
+pub struct Guard(Holding);
+
+/// Holds several locks, as [`Guard`] holds one. Losing one of them loses the guard.
+#[must_use = "the locks are released as soon as the guard is dropped"]
+pub struct MultiGuard(Holding);
+
+impl Guard {
+    /// The lock's name.
+    pub fn name(&self) -> &str {
+        self.0.first().name.as_str()
+    }
+
+    /// The fencing token, which is greater than that of every earlier holder of this name.
+    pub fn token(&self) -> Token {
+        self.0.first().token
+    }
+}
+
+impl MultiGuard {
+    /// The fencing token for one of the names, or `None` for a name that is not among them.
+    pub fn token(&self, name: impl AsRef<str>) -> Option<Token> {
+        let found = self.tokens().find(|(held, _)| *held == name.as_ref());
+        found.map(|(_, token)| token)
+    }
+
+    /// Each name with its token, in no particular order.
+    pub fn tokens(&self) -> impl Iterator<Item = (&str, Token)> {
+        self.0.holds().map(|hold| (hold.name.as_str(), hold.token))
+    }
+}
+
+macro_rules! common_methods {
+    ($guard:ident) => {
+        impl $guard {
+            pub(crate) fn new(holding: Holding) -> Self {
+                Self(holding)
+            }
+
+            /// Whether the lock is still ours. It reads a clock and does no I/O, so it turns
+            /// false before anyone else is granted, even after a freeze. Once false, always false.
+            pub fn is_held(&self) -> bool {
+                self.0.is_held()
+            }
+
+            /// How long the lock stays ours if no renewal succeeds. Zero once it is lost.
+            pub fn valid_for(&self) -> Duration {
+                self.0.valid_for().unwrap_or_default()
+            }
+
+            /// How many guards the owner has for this lock; of several locks, the least.
+            pub fn hold_count(&self) -> usize {
+                self.0.holds().map(|hold| hold.guards()).min().unwrap_or(0)
+            }
+
+            /// The owner, through which the lock can be taken again.
+            pub fn owner(&self) -> Owner {
+                self.0.owner()
+            }
+
+            /// Resolves when the hold ends, for any reason, an unlock included. It does not
+            /// borrow the guard or keep the lock.
+            pub fn lost(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+                self.0.lost()
+            }
+
+            /// Runs `job` for as long as the lock is held, checking before each poll.
+            ///
+            /// # Errors
+            /// [`Lost`](crate::ErrorKind::Lost), after dropping the unfinished job. That means
+            /// "outcome unknown": what the job had sent may still take effect, and tasks that it
+            /// spawned go on.
+            pub async fn run<F: IntoFuture>(&self, job: F) -> Result<F::Output> {
+                self.0.run(job).await
+            }
+
+            /// Makes a fixed lease end `length` from now, with no round trip. A hold without a
+            /// fixed lease has no end to move, and stays as it is.
+            ///
+            /// # Errors
+            /// [`Lost`](crate::ErrorKind::Lost) if the hold has ended.
+            pub fn extend(&self, length: Duration) -> Result<()> {
+                self.0.extend(length)
+            }
+
+            /// Gives up this guard, and if it was the owner's last, waits for the release.
+            ///
+            /// # Cancellation
+            /// The release goes on in the background.
+            ///
+            /// # Errors
+            /// [`Lost`](crate::ErrorKind::Lost) if the lock was no longer ours; the next holder
+            /// is left alone. [`Unavailable`](crate::ErrorKind::Unavailable) if the store did not
+            /// confirm; the release is retried until it does or the lock has expired.
+            pub async fn unlock(self) -> Result<()> {
+                self.0.unlock().await
+            }
+        }
+
+        impl fmt::Debug for $guard {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(concat!(stringify!($guard), " "))?;
+                let tokens = self.0.holds().map(|hold| (&hold.name, hold.token));
+                f.debug_map().entries(tokens).finish()
+            }
+        }
+    };
+}
+
+common_methods!(Guard);
+common_methods!(MultiGuard);

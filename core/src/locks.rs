@@ -1,0 +1,224 @@
+use std::fmt;
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::engine::{Engine, State, Timing, no_answer};
+use crate::error::Result;
+use crate::guarantees::Guarantees;
+use crate::guard::{Guard, MultiGuard};
+use crate::name::Name;
+use crate::owner::Owner;
+use crate::request::{Lock, TryLock};
+use crate::status::Status;
+use crate::store::{Inspection, Store};
+use crate::token::Token;
+
+/// A client of one store. Clones are cheap, and are the same client.
+///
+/// Every request made here is its own owner, so tasks that share a client exclude each other. For
+/// re-entry, use an [`Owner`].
+///
+/// A background task on the tokio runtime renews the client's locks. It ends after
+/// [`close`](Self::close), or when the last clone and the last guard are gone.
+#[derive(Clone)]
+pub struct Locks(Arc<Client>);
+
+/// Counts the user's handles apart from the driver's, so that the last one can end the driver.
+struct Client(Arc<Engine>);
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.0.with(|state| state.close(Duration::MAX));
+    }
+}
+
+impl Locks {
+    /// A client of any [`Store`]. Its background task starts on the current runtime, or outside
+    /// of one, at the first request.
+    pub fn new(store: impl Store) -> Self {
+        let engine = Arc::new(Engine::new(Box::new(store)));
+        // The first request tries again, and reports what stands in the way.
+        let _ = engine.start();
+        Self(Arc::new(Client(engine)))
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.0
+    }
+
+    /// Waits for a lock. See [`Lock`] for options, errors and cancellation.
+    pub fn lock(&self, name: impl AsRef<str>) -> Lock<Guard> {
+        Lock::new(Owner::unshared(self), [name], Guard::new)
+    }
+
+    /// Takes a lock if it is free. A lock that is not is an error, so that code after the `?`
+    /// never runs unprotected. See [`TryLock`].
+    pub fn try_lock(&self, name: impl AsRef<str>) -> TryLock<Guard> {
+        TryLock::new(Owner::unshared(self), [name], Guard::new)
+    }
+
+    /// Waits for 1 to 1,000 locks, all or none. The order of the names and repeats among them do
+    /// not matter: multi-locks never deadlock with each other. See [`Lock`].
+    pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock<MultiGuard> {
+        Lock::new(Owner::unshared(self), names, MultiGuard::new)
+    }
+
+    /// Takes 1 to 1,000 locks if all are free, and otherwise none. See [`TryLock`].
+    pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> TryLock<MultiGuard> {
+        TryLock::new(Owner::unshared(self), names, MultiGuard::new)
+    }
+
+    /// A new owner, whose locks are reentrant.
+    pub fn owner(&self) -> Owner {
+        Owner::unshared(self).shared()
+    }
+
+    /// Whether a name is held, and where the store knows, by whom.
+    ///
+    /// # Errors
+    /// [`InvalidName`](crate::ErrorKind::InvalidName),
+    /// [`Unavailable`](crate::ErrorKind::Unavailable), [`Denied`](crate::ErrorKind::Denied) or
+    /// [`Closed`](crate::ErrorKind::Closed).
+    pub async fn status(&self, name: impl AsRef<str>) -> Result<Status> {
+        let name = Name::new(name.as_ref())?;
+        let engine = self.engine();
+        let inspect = || async {
+            engine.settled(slice::from_ref(&name)).await;
+            engine.store.inspect(&name).await
+        };
+        let found = self.ask(Timing::PROMPT_ATTEMPTS, inspect).await;
+        let found = found.map_err(|error| error.on_lock(&name))?;
+        Ok(self.status_of(&name, found))
+    }
+
+    /// The held locks of the namespace, sorted by name.
+    ///
+    /// # Errors
+    /// As for [`status`](Self::status), and [`Unsupported`](crate::ErrorKind::Unsupported) unless
+    /// [`Guarantees::lists_names`].
+    pub async fn list(&self) -> Result<Vec<Status>> {
+        let store = &self.engine().store;
+        let mut found = self.ask(Timing::PROMPT_ATTEMPTS, || store.list()).await?;
+        found.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let status = |(name, found)| self.status_of(&name, found);
+        Ok(found.into_iter().map(status).collect())
+    }
+
+    /// Removes a lock's holder, whoever it is, and returns whether there was one.
+    ///
+    /// The holder learns of it only at its next renewal, so until then only the token protects.
+    ///
+    /// # Errors
+    /// As for [`status`](Self::status), and [`Unsupported`](crate::ErrorKind::Unsupported) unless
+    /// [`Guarantees::forces_unlock`].
+    pub async fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool> {
+        let name = Name::new(name.as_ref())?;
+        let engine = self.engine();
+        let force = || async {
+            engine.settled(slice::from_ref(&name)).await;
+            engine.store.force(&name).await
+        };
+        // Sent once: a repeat could remove the next holder too.
+        let removed = self.ask(1, force).await;
+        engine.with(State::renew_now);
+        removed.map_err(|error| error.on_lock(&name))
+    }
+
+    /// Describes each setting of the server that puts locks at risk.
+    ///
+    /// # Errors
+    /// As for [`status`](Self::status).
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        let store = &self.engine().store;
+        self.ask(Timing::PROMPT_ATTEMPTS, || store.warnings()).await
+    }
+
+    /// Where this store falls short of the contract, and what it can tell.
+    pub fn guarantees(&self) -> Guarantees {
+        self.engine().store.guarantees()
+    }
+
+    /// The `ttl` in force, which the server may have rounded or clamped.
+    pub fn ttl(&self) -> Duration {
+        self.engine().timing.ttl
+    }
+
+    /// Refuses new requests, fails waiting ones with [`Closed`](crate::ErrorKind::Closed), waits
+    /// until every hold has ended, and gives the releases `request_timeout` to go through.
+    ///
+    /// It never returns while the caller itself keeps a guard. If it is cancelled, the client
+    /// goes on closing.
+    pub async fn close(&self) {
+        let engine = self.engine();
+        let _ = engine.start();
+        engine.with(|state| state.close(engine.timing.request_timeout));
+        engine.stopped().await;
+    }
+
+    /// Like [`close`](Self::close), but marks the guards lost instead of waiting for them.
+    pub async fn close_now(&self) {
+        self.engine().with(State::close_now);
+        self.close().await;
+    }
+
+    /// Makes a call that takes no claim, within `request_timeout`.
+    async fn ask<T, F>(&self, attempts: u32, call: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let engine = self.engine();
+        let limit = engine.timing.request_timeout;
+        let calls = async {
+            for failures in 1..attempts {
+                match call().await {
+                    Err(error) if error.is_outage() => {}
+                    done => return done,
+                }
+                tokio::time::sleep(engine.timing.pause(failures)).await;
+            }
+            call().await
+        };
+        let outcome = async {
+            engine.start()?;
+            engine.with(|state| state.check_open())?;
+            timeout(limit, calls).await.unwrap_or_else(|_| {
+                engine.store.stalled();
+                Err(no_answer(limit))
+            })
+        };
+        outcome.await.map_err(|error| engine.blame(error))
+    }
+
+    fn status_of(&self, name: &Name, found: Inspection) -> Status {
+        let engine = self.engine();
+        let token = found.number.and_then(|number| {
+            let granted = Token::compose(number, 0, engine.store.settings().token_offset);
+            engine
+                .with(|s| s.local_token(name, number))
+                .or(granted.ok())
+        });
+        Status {
+            name: name.as_str().to_owned(),
+            held: found.held,
+            token,
+            holder: found.holder,
+            waiters: found.waiters,
+        }
+    }
+}
+
+/// Names the store, without its credentials.
+impl fmt::Display for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.engine().store.describe())
+    }
+}
+
+impl fmt::Debug for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Locks").field(&self.to_string()).finish()
+    }
+}

@@ -1,0 +1,250 @@
+mod queues;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::watch;
+
+use self::queues::{Key, Queues, Standing};
+use crate::clock::Moment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::guarantees::{Guarantees, Reach};
+use crate::name::Name;
+use crate::status::Holder;
+use crate::store::{
+    Answer, Claim, Inspection, Life, Released, Renewed, Request, Settings, Store, Waited,
+    async_trait,
+};
+
+/// A store inside this process, for tests.
+///
+/// Clones share their locks, so each `Locks::new(store.clone())` plays another copy of a service.
+/// It runs on tokio's clock, which a test can pause, and it can lose a lock or play an outage.
+///
+/// ```
+/// use fencelock_core::{ErrorKind, Locks, MemoryStore};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> fencelock_core::Result<()> {
+/// let store = MemoryStore::new();
+/// let locks = Locks::new(store.clone());
+///
+/// let guard = locks.lock("report").await?;
+/// store.expire("report");
+/// guard.lost().await;
+///
+/// store.set_available(false);
+/// let error = locks.try_lock("report").await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Unavailable);
+/// # Ok(())
+/// # }
+/// ```
+pub struct MemoryStore {
+    shared: Arc<Shared>,
+    settings: Settings,
+    holder: Arc<Holder>,
+    disturbances: tokio::sync::Mutex<watch::Receiver<bool>>,
+}
+
+struct Shared {
+    name: String,
+    queues: Mutex<Queues>,
+    /// Whether the store answers. It is also sent, unchanged, when a lock is expired on request.
+    available: watch::Sender<bool>,
+}
+
+impl Shared {
+    fn new(name: &str) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.to_owned(),
+            queues: Mutex::default(),
+            available: watch::Sender::new(true),
+        })
+    }
+
+    fn queues(&self) -> MutexGuard<'_, Queues> {
+        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl MemoryStore {
+    /// A new, private store with the default settings. This is `memory://`.
+    pub fn new() -> Self {
+        Self::on(Shared::new(""), Settings::default())
+    }
+
+    /// The store of this name, which lasts as long as the process. This is `memory://name`.
+    pub fn named(name: &str) -> Self {
+        static NAMED: Mutex<BTreeMap<String, Arc<Shared>>> = Mutex::new(BTreeMap::new());
+        // In a URL the name stands in the place of a host, whose case does not count.
+        let name = name.to_ascii_lowercase();
+        let mut named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
+        let shared = named
+            .entry(name)
+            .or_insert_with_key(|name| Shared::new(name));
+        Self::on(Arc::clone(shared), Settings::default())
+    }
+
+    /// The same store, with other settings for this client.
+    #[must_use]
+    pub fn with_settings(self, settings: Settings) -> Self {
+        Self::on(self.shared, settings)
+    }
+
+    fn on(shared: Arc<Shared>, settings: Settings) -> Self {
+        Self {
+            disturbances: shared.available.subscribe().into(),
+            holder: Arc::new(settings.holder()),
+            shared,
+            settings,
+        }
+    }
+
+    /// Takes a lock in this client's namespace from its holder, as if its lease had run out, and
+    /// returns whether it had one. The guard reports the loss as soon as the runtime has run.
+    pub fn expire(&self, name: &str) -> bool {
+        let Ok(name) = Name::new(name) else {
+            return false;
+        };
+        let removed = self.shared.queues().remove_holder(&self.key(&name));
+        self.shared.available.send_modify(|_| {});
+        removed
+    }
+
+    /// Starts or ends an outage for all clients. During one every call fails as
+    /// [`Unavailable`](ErrorKind::Unavailable), and locks expire for want of renewal.
+    pub fn set_available(&self, available: bool) {
+        self.shared.available.send_replace(available);
+    }
+
+    fn key(&self, name: &Name) -> Key {
+        (self.settings.namespace.clone(), name.clone())
+    }
+
+    fn reach(&self) -> Result<MutexGuard<'_, Queues>> {
+        if *self.shared.available.borrow() {
+            Ok(self.shared.queues())
+        } else {
+            let cause = "the memory store is playing an outage";
+            Err(Error::new(ErrorKind::Unavailable, cause))
+        }
+    }
+
+    fn answer(&self, request: &Request) -> Result<Answer> {
+        let mut queues = self.reach()?;
+        let claims = request.claims();
+        let free = claims.iter().all(|c| queues.is_free(&self.key(&c.name)));
+        if !free && matches!(request, Request::Try(_)) {
+            return Ok(Answer::Busy);
+        }
+        let expires = Moment::now() + self.settings.ttl;
+        let push = |claim: &Claim| {
+            let holder = Arc::clone(&self.holder);
+            queues.push(self.key(&claim.name), claim.id, expires, holder)
+        };
+        let numbers = claims.iter().map(push).collect();
+        Ok(match free {
+            true => Answer::Granted(numbers, Life::Fresh),
+            false => Answer::Queued(Life::Fresh),
+        })
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    fn describe(&self) -> String {
+        format!("memory://{}", self.shared.name)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        Guarantees {
+            reach: Reach::Process,
+            min_ttl: std::time::Duration::from_millis(10),
+            ..Guarantees::default()
+        }
+    }
+
+    async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
+        requests.iter().map(|r| self.answer(r)).collect()
+    }
+
+    async fn wait(&self, claim: &Claim) -> Result<Waited> {
+        let key = self.key(&claim.name);
+        loop {
+            let standing = self.reach()?.standing(&key, claim.id);
+            match standing {
+                Standing::First(number) => return Ok(Waited::Granted(number)),
+                Standing::Gone => return Ok(Waited::Gone),
+                Standing::Behind(wake, expiry) => tokio::select! {
+                    biased;
+                    () = wake.notified() => {}
+                    () = expiry.reached() => {}
+                },
+            }
+        }
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
+        let release = |claim: &Claim| match self.reach()?.release(claim.id) {
+            true => Ok(Released::Removed),
+            false => Ok(Released::Absent),
+        };
+        claims.iter().map(release).collect()
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
+        let expires = Moment::now() + self.settings.ttl;
+        let renew = |claim: &Claim| match self.reach()?.renew(claim.id, expires) {
+            true => Ok(Renewed::Alive(Life::Fresh)),
+            false => Ok(Renewed::Gone),
+        };
+        claims.iter().map(renew).collect()
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Inspection> {
+        Ok(self.reach()?.inspect(&self.key(name)))
+    }
+
+    async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
+        let mut queues = self.reach()?;
+        let mut keys = queues.keys();
+        keys.retain(|(namespace, _)| *namespace == self.settings.namespace);
+        let found = keys.into_iter().map(|key| (queues.inspect(&key), key));
+        let held = found.filter(|(found, _)| found.held);
+        Ok(held.map(|(found, (_, name))| (name, found)).collect())
+    }
+
+    async fn force(&self, name: &Name) -> Result<bool> {
+        Ok(self.reach()?.remove_holder(&self.key(name)))
+    }
+
+    async fn disturbed(&self) {
+        // The sender lives in `shared`, so this cannot fail.
+        let _ = self.disturbances.lock().await.changed().await;
+    }
+}
+
+impl Clone for MemoryStore {
+    fn clone(&self) -> Self {
+        Self::on(Arc::clone(&self.shared), self.settings.clone())
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MemoryStore")
+            .field(&self.describe())
+            .finish()
+    }
+}

@@ -1,0 +1,84 @@
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::engine::Engine;
+use crate::guard::{Guard, MultiGuard};
+use crate::locks::Locks;
+use crate::request::{Lock, TryLock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OwnerId(u64);
+
+/// Who makes a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub(crate) owner: OwnerId,
+    /// False for the owner behind a plain `locks.lock(..)`, which nobody else can act for yet.
+    pub(crate) has_clones: bool,
+}
+
+/// One call chain's identity, which makes locks reentrant.
+///
+/// An owner that holds a name takes it again at once, with no round trip and the same token. The
+/// lock is freed when the last of its guards goes, in any order. Clones are the same owner, so
+/// they do not exclude each other, even on different tasks.
+///
+/// Taking a name again while a guard of the lost lock still lives is
+/// [`Lost`](crate::ErrorKind::Lost).
+#[derive(Clone)]
+pub struct Owner {
+    locks: Locks,
+    pub(crate) caller: Caller,
+}
+
+impl Owner {
+    /// The owner of a single request.
+    pub(crate) fn unshared(locks: &Locks) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let caller = Caller {
+            owner: OwnerId(NEXT.fetch_add(1, Ordering::Relaxed)),
+            has_clones: false,
+        };
+        let locks = locks.clone();
+        Self { locks, caller }
+    }
+
+    /// The same owner, fit to be given to the user.
+    pub(crate) fn shared(mut self) -> Self {
+        self.caller.has_clones = true;
+        self
+    }
+
+    pub(crate) fn engine(&self) -> &std::sync::Arc<Engine> {
+        self.locks.engine()
+    }
+
+    /// Like [`Locks::lock`], as this owner.
+    pub fn lock(&self, name: impl AsRef<str>) -> Lock<Guard> {
+        Lock::new(self.clone(), [name], Guard::new)
+    }
+
+    /// Like [`Locks::try_lock`], as this owner.
+    pub fn try_lock(&self, name: impl AsRef<str>) -> TryLock<Guard> {
+        TryLock::new(self.clone(), [name], Guard::new)
+    }
+
+    /// Like [`Locks::lock_all`], as this owner.
+    ///
+    /// It can deadlock only if the owner already holds a name that sorts after one that it still
+    /// needs.
+    pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock<MultiGuard> {
+        Lock::new(self.clone(), names, MultiGuard::new)
+    }
+
+    /// Like [`Locks::try_lock_all`], as this owner.
+    pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> TryLock<MultiGuard> {
+        TryLock::new(self.clone(), names, MultiGuard::new)
+    }
+}
+
+impl fmt::Debug for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Owner").field(&self.caller.owner.0).finish()
+    }
+}

@@ -1,0 +1,174 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use crate::acquire::{Patience, Plan};
+use crate::engine::Order;
+use crate::error::{Error, ErrorKind, Result};
+use crate::guard::Guard;
+use crate::holding::Holding;
+use crate::name::Name;
+use crate::owner::Owner;
+
+/// The most names in one multi-lock.
+const MAX_NAMES: usize = 1000;
+
+/// A request that waits for its lock. Await it to get a [`Guard`] or a
+/// [`MultiGuard`](crate::MultiGuard).
+///
+/// Nothing happens before the first poll, and options set after it have no effect.
+///
+/// # Cancellation
+/// Dropping it at any point gives up its place, and all that it had taken.
+///
+/// # Errors
+/// [`Busy`](ErrorKind::Busy) after a timeout, [`Unavailable`](ErrorKind::Unavailable) when an
+/// outage outlasts the timeout (or, without one, `ttl`), [`InvalidName`](ErrorKind::InvalidName),
+/// [`LimitExceeded`](ErrorKind::LimitExceeded), [`Denied`](ErrorKind::Denied),
+/// [`Closed`](ErrorKind::Closed), and [`Lost`](ErrorKind::Lost) on re-entering a lost lock.
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Lock<G = Guard> {
+    stage: Stage,
+    guard: fn(Holding) -> G,
+}
+
+enum Stage {
+    Planned(Plan),
+    Running(BoxFuture<'static, Result<Holding>>),
+}
+
+impl<G> Lock<G> {
+    pub(crate) fn new(
+        owner: Owner,
+        names: impl IntoIterator<Item: AsRef<str>>,
+        guard: fn(Holding) -> G,
+    ) -> Self {
+        let stage = match sorted_names(names) {
+            Ok(names) => Stage::Planned(Plan {
+                owner,
+                names,
+                order: Order::Shared,
+                patience: Patience::Endless,
+                lease: None,
+            }),
+            Err(error) => Stage::Running(Box::pin(std::future::ready(Err(error)))),
+        };
+        Self { stage, guard }
+    }
+
+    fn plan(mut self, change: impl FnOnce(&mut Plan)) -> Self {
+        if let Stage::Planned(plan) = &mut self.stage {
+            change(plan);
+        }
+        self
+    }
+
+    /// Takes a place of its own in the store's queue, so that requests are granted in the order
+    /// in which they reached the store.
+    ///
+    /// Without this, a client's tasks share one place and pass the lock among themselves for up
+    /// to 20 ms, which is faster and starves nobody.
+    pub fn fair(self) -> Self {
+        self.plan(|plan| plan.order = Order::Fair)
+    }
+
+    /// Gives up after `wait`.
+    ///
+    /// Only an answer tells a busy lock from a broken store, so the store gets half a second for
+    /// its first one, however short `wait` is. A zero `wait` is a try.
+    pub fn timeout(self, wait: Duration) -> Self {
+        self.plan(|plan| plan.patience = Patience::For(wait))
+    }
+
+    /// Ends the hold `length` after the guard is returned, even if the guard lives on. It may
+    /// exceed `ttl`, and must not be zero. On re-entry the outermost request's lease governs.
+    pub fn lease(self, length: Duration) -> Self {
+        self.plan(|plan| plan.lease = Some(length))
+    }
+}
+
+impl<G> Future for Lock<G> {
+    type Output = Result<G>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<G>> {
+        // A pending future has no size, so this placeholder allocates nothing.
+        let placeholder = Stage::Running(Box::pin(std::future::pending()));
+        let mut future = match std::mem::replace(&mut self.stage, placeholder) {
+            Stage::Planned(plan) => Box::pin(plan.acquire()),
+            Stage::Running(future) => future,
+        };
+        let poll = future.as_mut().poll(cx);
+        if poll.is_pending() {
+            self.stage = Stage::Running(future);
+        }
+        poll.map_ok(self.guard)
+    }
+}
+
+impl<G> fmt::Debug for Lock<G> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lock").finish_non_exhaustive()
+    }
+}
+
+/// A request that does not wait for its lock, and never jumps a queue. Await it to get a
+/// [`Guard`] or a [`MultiGuard`](crate::MultiGuard).
+///
+/// # Cancellation
+/// Dropping it at any point leaves no lock behind.
+///
+/// # Errors
+/// As for [`Lock`]. A name that is held or waited for is [`Busy`](ErrorKind::Busy), and an outage
+/// is [`Unavailable`](ErrorKind::Unavailable) within `request_timeout`.
+#[must_use = "a request does nothing until it is awaited"]
+pub struct TryLock<G = Guard>(Lock<G>);
+
+impl<G> TryLock<G> {
+    pub(crate) fn new(
+        owner: Owner,
+        names: impl IntoIterator<Item: AsRef<str>>,
+        guard: fn(Holding) -> G,
+    ) -> Self {
+        Self(Lock::new(owner, names, guard).timeout(Duration::ZERO))
+    }
+
+    /// As [`Lock::lease`].
+    pub fn lease(self, length: Duration) -> Self {
+        Self(self.0.lease(length))
+    }
+}
+
+impl<G> Future for TryLock<G> {
+    type Output = Result<G>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<G>> {
+        Pin::new(&mut self.0).poll(cx)
+    }
+}
+
+impl<G> fmt::Debug for TryLock<G> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TryLock").finish_non_exhaustive()
+    }
+}
+
+/// Every client takes names in this one order, which is why multi-locks do not deadlock.
+fn sorted_names(names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Name>> {
+    let mut sorted = BTreeSet::new();
+    for name in names {
+        sorted.insert(Name::new(name.as_ref())?);
+        if sorted.len() > MAX_NAMES {
+            let cause = format!("a multi-lock takes at most {MAX_NAMES} names");
+            return Err(Error::new(ErrorKind::LimitExceeded, cause));
+        }
+    }
+    if sorted.is_empty() {
+        let cause = "a multi-lock needs at least one name";
+        return Err(Error::new(ErrorKind::InvalidName, cause));
+    }
+    Ok(sorted.into_iter().collect())
+}
