@@ -1,5 +1,43 @@
 //! The suite that every fencelock store must pass.
+//!
+//! It has cases for each rule of the contract, and runs the same ones on every store. Only a
+//! store's declared [`Guarantees`](fencelock_core::Guarantees), or a server that the suite cannot
+//! reach through a proxy or restart, skips a case, and each skip is printed with its reason.
+//!
+//! Call it from a test with `harness = false`. Cargo's usual filters and flags work.
+//!
+//! ```no_run
+//! use fencelock_conformance::{Source, Target};
+//! use fencelock_core::MemoryStore;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let source = Source::Url("memory://suite".into());
+//!     let target = Target::new("memory", source, |_url, settings| async {
+//!         Ok(MemoryStore::named("suite").with_settings(settings))
+//!     });
+//!     fencelock_conformance::run([target])
+//! }
+//! ```
+//!
+//! Some cases start the test program again as a client to be killed or frozen, so `main` should
+//! do nothing else before it calls [`run`].
 
+mod cases;
+mod child;
+mod freezer;
+mod lab;
+mod link;
+mod overlap;
+mod runner;
 mod source;
+mod tap;
+mod target;
+mod waiting;
 
+pub use lab::Lab;
+pub use link::Link;
+pub use overlap::OverlapDetector;
+pub use runner::run;
 pub use source::{Server, Skip, Source, skip};
+pub use target::Target;
+pub use waiting::eventually;

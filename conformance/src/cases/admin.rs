@@ -1,0 +1,113 @@
+//! Looking at locks, forcing them, and closing a client.
+
+use anyhow::{Context, Result, ensure};
+use fencelock_core::ErrorKind;
+use futures_util::poll;
+
+use super::cases;
+use crate::lab::Lab;
+use crate::waiting::{fails_as, promptly};
+
+cases!(
+    status_tells_what_is_declared,
+    list_works_as_declared,
+    force_works_as_declared,
+    close_waits_for_guards_and_flushes,
+    close_now_takes_the_locks_away,
+);
+
+async fn status_tells_what_is_declared(lab: Lab) -> Result<()> {
+    let mut settings = lab.settings();
+    settings.label = Some("it's \"é\"\n".to_owned());
+    let a = lab.tapped(lab.url(), settings.clone()).await?;
+    let [b, c] = lab.steady().await?;
+    let free = c.status("x").await?;
+    ensure!(
+        !free.held && free.token.is_none() && free.holder.is_none(),
+        "{free:?}"
+    );
+
+    // First a holder that found the name free, and then one that waited for it.
+    let first = a.lock("x").await?;
+    let second = lab.queue(&a, a.lock("x").fair()).await?;
+    let _third = lab.queue(&b, b.lock("x")).await?;
+    let check = async |token, waiters| {
+        let status = c.status("x").await?;
+        ensure!(status.held && status.name == "x", "{status:?}");
+        if lab.guarantees().detailed_status {
+            ensure!(
+                status.token == Some(token) && status.waiters == Some(waiters),
+                "{status:?}"
+            );
+            ensure!(status.holder.context("no holder")? == settings.holder());
+        }
+        Ok(())
+    };
+    check(first.token(), 2).await?;
+    first.unlock().await?;
+    let second = promptly("the grant", second).await???;
+    check(second.token(), 1).await
+}
+
+async fn list_works_as_declared(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    if !lab.guarantees().lists_names {
+        return fails_as(ErrorKind::Unsupported, a.list().await);
+    }
+    ensure!(b.list().await?.is_empty());
+    let _held = (a.lock("y").await?, b.lock("x").await?);
+    let _waiter = lab.queue(&b, b.lock("y")).await?;
+    a.lock("released").await?.unlock().await?;
+    let listed = b.list().await?;
+    ensure!(
+        listed == [b.status("x").await?, b.status("y").await?],
+        "{listed:?}"
+    );
+    Ok(())
+}
+
+async fn force_works_as_declared(lab: Lab) -> Result<()> {
+    let [a, b, c] = lab.steady().await?;
+    let old = a.lock("x").await?;
+    if !lab.guarantees().forces_unlock {
+        fails_as(ErrorKind::Unsupported, c.force_unlock("x").await)?;
+        return Ok(old.unlock().await?);
+    }
+    ensure!(!c.force_unlock("free").await?);
+    let waiter = lab.queue(&b, b.lock("x")).await?;
+    ensure!(c.force_unlock("x").await?);
+    let new = promptly("the waiter's grant", waiter).await???;
+    ensure!(new.token() > old.token());
+    Ok(new.unlock().await?)
+}
+
+async fn close_waits_for_guards_and_flushes(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let (guard, theirs) = (a.lock("x").await?, b.lock("y").await?);
+    let waiter = lab.queue(&a, a.lock("y")).await?;
+    let mut close = Box::pin(a.close());
+    ensure!(poll!(&mut close).is_pending());
+    fails_as(
+        ErrorKind::Closed,
+        promptly("the waiter is told", waiter).await??,
+    )?;
+    fails_as(ErrorKind::Closed, a.try_lock("z").await)?;
+    fails_as(ErrorKind::Busy, b.try_lock("x").await)?;
+    ensure!(poll!(&mut close).is_pending() && guard.is_held());
+
+    drop(guard);
+    promptly("close ends", close).await?;
+    theirs.unlock().await?;
+    Ok(b.try_lock_all(["x", "y"]).await?.unlock().await?)
+}
+
+async fn close_now_takes_the_locks_away(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let guard = a.lock("x").await?;
+    promptly("close_now ends", a.close_now()).await?;
+    ensure!(!guard.is_held());
+    let next = b.try_lock("x").await?;
+    fails_as(ErrorKind::Lost, guard.unlock().await)?;
+    fails_as(ErrorKind::Closed, a.lock("y").await)?;
+    Ok(next.unlock().await?)
+}

@@ -1,0 +1,154 @@
+//! Rule 11: dropping a future or a guard leaves nothing behind.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fencelock_core::{ErrorKind, Locks};
+use futures_util::future::{BoxFuture, join_all};
+use futures_util::{FutureExt, poll};
+use tokio::time::{sleep, timeout};
+
+use super::{cases, millis};
+use crate::lab::Lab;
+use crate::waiting::{fails_as, promptly, until};
+
+cases!(
+    request_dropped_at_any_point_leaves_no_claim,
+    cancelled_unlock_still_releases,
+    next_try_sees_a_dropped_guard,
+    guard_drops_without_a_runtime,
+    guard_keeps_its_client_alive,
+    cancelled_waits_leave_nothing_running,
+);
+
+fn each_kind_of_request(locks: &Locks) -> [BoxFuture<'static, ()>; 5] {
+    [
+        locks.lock("x").map(drop).boxed(),
+        locks.lock("x").fair().map(drop).boxed(),
+        locks.try_lock("x").map(drop).boxed(),
+        locks.lock_all(["w", "x", "y"]).map(drop).boxed(),
+        locks.try_lock_all(["w", "x", "y"]).map(drop).boxed(),
+    ]
+}
+
+/// With the name free, held throughout, and released just as the request is dropped.
+async fn request_dropped_at_any_point_leaves_no_claim(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let points = [
+        (1, 0),
+        (1, 200),
+        (1, 3000),
+        (2, 200),
+        (2, 3000),
+        (3, 1000),
+        (5, 1000),
+    ];
+    for (polls, micros) in points {
+        for (held, released_first) in [(false, false), (true, false), (true, true)] {
+            for mut request in each_kind_of_request(&a) {
+                let mut holder = if held { Some(b.lock("x").await?) } else { None };
+                for _ in 0..polls {
+                    if poll!(&mut request).is_ready() {
+                        break;
+                    }
+                    // The runtime's timer is too coarse to land inside a round trip.
+                    tokio::task::block_in_place(|| {
+                        std::thread::sleep(Duration::from_micros(micros))
+                    });
+                }
+                drop(holder.take_if(|_| released_first));
+                drop(request);
+                drop(holder);
+                let free = promptly(
+                    "the cancelled request has left",
+                    b.lock_all(["w", "x", "y"]),
+                );
+                let free = free.await.with_context(|| format!("after {polls} polls"))?;
+                free?.unlock().await?;
+            }
+        }
+    }
+    a.drained().await
+}
+
+async fn cancelled_unlock_still_releases(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    for polled in [false, true] {
+        let mut unlock = Box::pin(a.lock("x").await?.unlock());
+        if polled {
+            let _ = poll!(&mut unlock);
+        }
+        drop(unlock);
+        promptly("the next grant", b.lock("x"))
+            .await??
+            .unlock()
+            .await?;
+    }
+    Ok(())
+}
+
+async fn next_try_sees_a_dropped_guard(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    for _ in 0..50 {
+        drop(a.try_lock("x").await?);
+        drop(a.try_lock_all(["x", "y"]).await?);
+    }
+    ensure!(!a.status("x").await?.held);
+    Ok(())
+}
+
+async fn guard_drops_without_a_runtime(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let guard = a.lock("x").await?;
+    let dropped = std::thread::spawn(move || drop(guard)).join();
+    dropped.map_err(|_| anyhow!("dropping the guard panicked"))?;
+    Ok(promptly("the next grant", b.lock("x"))
+        .await??
+        .unlock()
+        .await?)
+}
+
+async fn guard_keeps_its_client_alive(lab: Lab) -> Result<()> {
+    let [b] = lab.steady().await?;
+    let guard = Locks::new(lab.store(lab.url(), lab.brief_settings()).await?)
+        .lock("x")
+        .await?;
+    sleep(lab.expiry()).await;
+    fails_as(ErrorKind::Busy, b.try_lock("x").await)?;
+    ensure!(guard.is_held());
+    drop(guard);
+    // Well before it would expire: the last guard's release goes out although its client ends.
+    let next = timeout(lab.brief_settings().ttl / 2, b.lock("x")).await;
+    Ok(next.context("the release was not sent")??.unlock().await?)
+}
+
+/// The runtime is this case's alone, so its tasks show a leaked watch, subscription or connection.
+async fn cancelled_waits_leave_nothing_running(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let tasks = || {
+        tokio::runtime::Handle::current()
+            .metrics()
+            .num_alive_tasks()
+    };
+    let mut baseline = None;
+    for round in 0..40 {
+        let names: Vec<_> = (0..25).map(|n| format!("r{round}n{n}")).collect();
+        let held = a.lock_all(&names).await?;
+        let waits = names
+            .iter()
+            .map(|name| timeout(millis(round % 8 * 4), b.lock(name)));
+        ensure!(
+            join_all(waits).await.iter().all(Result::is_err),
+            "a wait did not go on"
+        );
+        b.drained().await?;
+        held.unlock().await?;
+        a.try_lock_all(&names).await?.unlock().await?;
+        if round == 7 {
+            baseline = Some(tasks());
+        }
+    }
+    // A store may keep as many idle connections as it may have waiters.
+    let most = baseline.unwrap_or(0) + 2 + lab.guarantees().max_ordered_waiters.unwrap_or(0);
+    until("tasks return to the baseline", || tasks() <= most).await
+}

@@ -1,0 +1,109 @@
+//! Rule 5: without `.fair()`, a client's tasks share one place and hand the lock to each other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use futures_util::poll;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::{all_succeed, cases, millis};
+use crate::lab::Lab;
+use crate::overlap::OverlapDetector;
+use crate::waiting::{promptly, until};
+
+cases!(
+    tasks_share_one_place_in_the_queue,
+    tasks_hand_over_without_the_store,
+    busy_client_starves_nobody,
+    hand_over_never_passes_a_fair_waiter,
+);
+
+async fn tasks_share_one_place_in_the_queue(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let holder = a.lock("x").await?;
+    let first = lab.queue(&b, b.lock("x")).await?;
+    let mut others: Vec<_> = (0..20).map(|_| b.lock("x")).collect();
+    for request in &mut others {
+        ensure!(poll!(request).is_pending());
+    }
+    // The place outlives the task that took it.
+    first.abort();
+    ensure!(first.await.is_err());
+    let waiters = b.status("x").await?.waiters;
+    ensure!(
+        waiters.is_none_or(|n| n == 1),
+        "the store has {waiters:?} waiters"
+    );
+    ensure!(b.tap.counts().acquires == 1, "{:?}", b.tap.counts());
+
+    holder.unlock().await?;
+    let turns = others
+        .into_iter()
+        .map(|request| async { request.await?.unlock().await });
+    promptly("every task's turn", try_join_all(turns)).await??;
+    Ok(())
+}
+
+async fn tasks_hand_over_without_the_store(lab: Lab) -> Result<()> {
+    const TASKS: usize = 600;
+    let [a] = lab.steady().await?;
+    let detector = OverlapDetector::default();
+    let turn = |_| async {
+        let guard = a.lock("x").await?;
+        detector.visit(&[("x", guard.token())], async {}).await
+    };
+    try_join_all((0..TASKS).map(turn)).await?;
+    // One grant serves at most 256 holders, and fewer when the machine is too busy for 20 ms.
+    let grants = a.tap.counts().acquires;
+    ensure!(
+        (3..TASKS / 4).contains(&grants),
+        "the store made {grants} grants"
+    );
+    Ok(())
+}
+
+async fn busy_client_starves_nobody(lab: Lab) -> Result<()> {
+    let [busy, other] = lab.steady().await?;
+    let (detector, done) = (OverlapDetector::default(), Arc::new(AtomicBool::new(false)));
+    let mut tasks = JoinSet::new();
+    for _ in 0..8 {
+        let (busy, detector, done) = (busy.clone(), detector.clone(), Arc::clone(&done));
+        tasks.spawn(async move {
+            while !done.load(SeqCst) {
+                let guard = busy.lock("x").await?;
+                detector
+                    .visit(&[("x", guard.token())], sleep(millis(1)))
+                    .await?;
+            }
+            Ok(())
+        });
+    }
+    until("the busy client is at work", || detector.visits("x") > 10).await?;
+    for _ in 0..10 {
+        let guard = promptly("the other client's turn", other.lock("x")).await??;
+        detector
+            .visit(&[("x", guard.token())], sleep(millis(1)))
+            .await?;
+    }
+    done.store(true, SeqCst);
+    all_succeed(tasks).await
+}
+
+async fn hand_over_never_passes_a_fair_waiter(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    // All within the 20 ms in which a hand-over is possible.
+    let holder = a.lock("x").await?;
+    let (mut fair, mut later) = (a.lock("x").fair(), a.lock("x"));
+    ensure!(poll!(&mut fair).is_pending() && poll!(&mut later).is_pending());
+    drop(holder);
+    let fair = promptly("the fair waiter's grant", fair).await??;
+    ensure!(poll!(&mut later).is_pending(), "both were granted");
+    fair.unlock().await?;
+    Ok(promptly("the later task's grant", later)
+        .await??
+        .unlock()
+        .await?)
+}

@@ -1,0 +1,80 @@
+//! Rule 2: each new holder of a name gets a greater token.
+
+use std::future::ready;
+
+use anyhow::Result;
+use fencelock_core::Locks;
+
+use super::cases;
+use crate::lab::Lab;
+use crate::overlap::OverlapDetector;
+use crate::waiting::promptly;
+
+cases!(
+    tokens_rise_from_holder_to_holder,
+    tokens_rise_after_idleness,
+    tokens_rise_after_a_restart,
+);
+
+async fn take_turn(client: &Locks, detector: &OverlapDetector) -> Result<()> {
+    let guard = client.lock("x").await?;
+    detector.visit(&[("x", guard.token())], ready(())).await?;
+    Ok(guard.unlock().await?)
+}
+
+/// By every way of becoming the holder.
+async fn tokens_rise_from_holder_to_holder(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let detector = OverlapDetector::default();
+    for (first, second) in [(&a, &b), (&b, &a), (&a, &a)] {
+        take_turn(first, &detector).await?;
+
+        let all = second.try_lock_all(["w", "x", "y"]).await?;
+        detector
+            .visit(&all.tokens().collect::<Vec<_>>(), ready(()))
+            .await?;
+        let waiter = lab.queue(first, first.lock("x").fair()).await?;
+        all.unlock().await?;
+
+        let guard = promptly("the waiter's grant", waiter).await???;
+        detector.visit(&[("x", guard.token())], ready(())).await?;
+        guard.unlock().await?;
+    }
+    Ok(())
+}
+
+/// Long enough for the store to forget the name, and for an idle session to lapse.
+async fn tokens_rise_after_idleness(lab: Lab) -> Result<()> {
+    let [a] = lab.brief().await?;
+    let detector = OverlapDetector::default();
+    for _ in 0..20 {
+        take_turn(&a, &detector).await?;
+    }
+    tokio::time::sleep(lab.expiry()).await;
+    let [b] = lab.brief().await?;
+    for client in [&b, &a] {
+        take_turn(client, &detector).await?;
+    }
+    Ok(())
+}
+
+/// For a client that saw the restart, and for one that did not.
+async fn tokens_rise_after_a_restart(lab: Lab) -> Result<()> {
+    let mut server = lab.own_server().await?;
+    let old = lab
+        .tapped(server.url().parse()?, lab.brief_settings())
+        .await?;
+    let detector = OverlapDetector::default();
+    for _ in 0..20 {
+        take_turn(&old, &detector).await?;
+    }
+    tokio::task::block_in_place(|| server.restart())?;
+    old.recovered().await?;
+    let new = lab
+        .tapped(server.url().parse()?, lab.brief_settings())
+        .await?;
+    for client in [&new, &old] {
+        take_turn(client, &detector).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Rule 15: a released name leaves nothing behind for good.
+
+use anyhow::{Context, Result, ensure};
+use fencelock_core::ErrorKind;
+
+use super::cases;
+use crate::lab::{Client, Lab};
+use crate::waiting::{eventually, fails_as, promptly};
+
+cases!(
+    client_forgets_released_names,
+    server_forgets_released_names,
+    server_forgets_a_silent_client,
+);
+
+/// Every way for a claim to come and go.
+async fn churn(lab: &Lab, a: &Client, b: &Client) -> Result<()> {
+    for round in 0..4 {
+        let names = ["x", "y", "z/é"].map(|name| format!("{name}{round}"));
+        let held = a.lock_all(&names).await?;
+        fails_as(ErrorKind::Busy, b.try_lock(&names[0]).await)?;
+        lab.queue(b, b.lock(&names[1])).await?.abort();
+        let waiter = lab.queue(b, b.lock(&names[2]).fair()).await?;
+        drop(held);
+        promptly("the grant", waiter).await???.unlock().await?;
+        ensure!(!a.status(format!("unused{round}")).await?.held);
+    }
+    a.drained().await?;
+    b.drained().await
+}
+
+async fn expect_no_litter(lab: &Lab) -> Result<()> {
+    let clean = eventually("the server forgets", || async {
+        Ok(lab.litter().await?.is_empty())
+    });
+    let outcome = clean.await;
+    let left = lab.litter().await?;
+    outcome.with_context(|| format!("it keeps {left:?}"))
+}
+
+async fn client_forgets_released_names(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    churn(&lab, &a, &b).await?;
+    if lab.guarantees().lists_names {
+        let listed = a.list().await?;
+        ensure!(listed.is_empty(), "the list is {listed:?}");
+    }
+    Ok(())
+}
+
+/// The clients live on, so it is not the end of their sessions that cleans up.
+async fn server_forgets_released_names(lab: Lab) -> Result<()> {
+    lab.litter().await?;
+    let [a, b] = lab.brief().await?;
+    churn(&lab, &a, &b).await?;
+    expect_no_litter(&lab).await
+}
+
+async fn server_forgets_a_silent_client(lab: Lab) -> Result<()> {
+    lab.litter().await?;
+    let (a, freezer) = lab.freezable().await?;
+    let [b] = lab.brief().await?;
+    let (_held, theirs) = (a.lock("x").await?, b.lock("y").await?);
+    let _waiting = lab.queue(&a, a.lock("y")).await?;
+    let _frozen = freezer.freeze().await?;
+    theirs.unlock().await?;
+    // A store without a server has nobody to clean up but the next client that comes by.
+    let next = crate::waiting::within(lab.expiry() * 2, "the grant", b.lock_all(["x", "y"]));
+    next.await??.unlock().await?;
+    expect_no_litter(&lab).await
+}

@@ -1,0 +1,159 @@
+//! Rule 12: messages may be lost, and may come late.
+
+use anyhow::{Result, ensure};
+use fencelock_core::ErrorKind;
+use tokio::time::sleep;
+
+use super::{cases, millis};
+use crate::lab::Lab;
+use crate::waiting::{fails_as, promptly, until, within};
+
+cases!(
+    lost_reply_to_an_acquire_leaves_one_claim,
+    connection_that_breaks_before_the_reply_leaves_one_claim,
+    lost_release_is_retried,
+    lost_reply_to_a_release_is_a_success,
+    acquire_that_lands_after_its_withdrawal_goes_away,
+    release_that_never_got_through_goes_away,
+    slow_replies_make_no_short_guard,
+);
+
+async fn lost_reply_to_an_acquire_leaves_one_claim(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    a.tap.faults().lose_acquire_reply = true;
+    promptly("the repeated acquire", a.lock("x"))
+        .await??
+        .unlock()
+        .await?;
+    b.try_lock("x").await?.unlock().await?;
+
+    a.tap.faults().lose_acquire_reply = true;
+    a.try_lock_all(["x", "y"]).await?.unlock().await?;
+    Ok(b.try_lock_all(["x", "y"]).await?.unlock().await?)
+}
+
+async fn connection_that_breaks_before_the_reply_leaves_one_claim(lab: Lab) -> Result<()> {
+    let (a, link) = lab.linked(lab.settings()).await?;
+    let [b] = lab.steady().await?;
+    a.lock("warm").await?.unlock().await?;
+    link.stall_replies();
+    let request = tokio::spawn(a.lock("x"));
+    crate::eventually("the acquire arrives", || async {
+        Ok(b.status("x").await?.held)
+    })
+    .await?;
+    link.reset();
+    link.heal();
+    within(a.ttl() / 2, "the repeated acquire", request)
+        .await???
+        .unlock()
+        .await?;
+    Ok(b.try_lock("x").await?.unlock().await?)
+}
+
+async fn lost_release_is_retried(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let outer = a.lock("x").await?;
+    let inner = outer.owner().lock("x").await?;
+    a.tap.faults().lose_releases = 6;
+    inner.unlock().await?;
+    fails_as(ErrorKind::Busy, b.try_lock("x").await)?;
+    fails_as(ErrorKind::Unavailable, outer.unlock().await)?;
+    Ok(promptly("the next grant", b.lock("x"))
+        .await??
+        .unlock()
+        .await?)
+}
+
+async fn lost_reply_to_a_release_is_a_success(lab: Lab) -> Result<()> {
+    let [a, b, c] = lab.steady().await?;
+    let guard = a.lock("x").await?;
+    let waiter = lab.queue(&b, b.lock("x")).await?;
+    a.tap.faults().lose_release_reply = true;
+    guard.unlock().await?;
+    ensure!(a.tap.counts().releases == 2, "the release was not repeated");
+    let next = promptly("the next grant", waiter).await???;
+    fails_as(ErrorKind::Busy, c.try_lock("x").await)?;
+    Ok(next.unlock().await?)
+}
+
+/// The acquire sticks in one connection while the withdrawal may take another. Its client lives
+/// on, and with it any lease or session that the late claim belongs to.
+async fn acquire_that_lands_after_its_withdrawal_goes_away(lab: Lab) -> Result<()> {
+    let mut settings = lab.brief_settings();
+    settings.request_timeout = settings.ttl / 6;
+    let (a, link) = lab.linked(settings).await?;
+    let [b] = lab.steady().await?;
+    a.recovered().await?;
+    link.strand();
+    drop(a.try_lock("x").await);
+    sleep(a.ttl() / 8).await;
+    link.heal();
+    sleep(millis(300)).await;
+    within(lab.expiry(), "the late claim is gone", b.lock("x"))
+        .await??
+        .unlock()
+        .await?;
+    a.recovered().await
+}
+
+/// The store was told, but could not pass it on, and core has stopped asking.
+async fn release_that_never_got_through_goes_away(lab: Lab) -> Result<()> {
+    use fencelock_core::store::{Answer, Claim, ClaimId, Name, Request};
+
+    let link = lab.link().await?;
+    let store = lab.store(link.url(), lab.brief_settings()).await?;
+    let [b] = lab.steady().await?;
+    let claims = vec![Claim::new(Name::new("x")?, ClaimId::random())];
+    let answers = store.acquire(&[Request::Try(claims.clone())]).await;
+    ensure!(
+        matches!(answers[..], [Ok(Answer::Granted(..))]),
+        "{answers:?}"
+    );
+
+    link.stall();
+    let _ = tokio::time::timeout(millis(200), store.release(&claims)).await;
+    link.reset();
+    link.heal();
+    let period = store.settings().ttl / 4;
+    let renewals = async {
+        loop {
+            let _ = tokio::join!(
+                tokio::time::timeout(period, store.renew(&[])),
+                sleep(period)
+            );
+        }
+    };
+    tokio::select! {
+        () = renewals => {}
+        next = within(lab.expiry(), "the claim is gone", b.lock("x")) => next??.unlock().await?,
+    }
+    store.close().await;
+    Ok(())
+}
+
+/// A grant counts from when it was asked for, however late the answer comes.
+async fn slow_replies_make_no_short_guard(lab: Lab) -> Result<()> {
+    let [a, b] = lab.brief().await?;
+    a.tap.faults().delay_acquire_reply = Some(a.ttl().mul_f32(0.8));
+    let guard = a.lock("x").await?;
+    ensure!(
+        guard.valid_for() > a.ttl() / 5,
+        "only {:?} is left",
+        guard.valid_for()
+    );
+
+    let waiter = lab.queue(&b, b.lock("x")).await?;
+    b.tap.faults().delay_wait_reply = Some(b.ttl() * 2);
+    guard.unlock().await?;
+    until("the grant is delayed", || {
+        b.tap.faults().delay_wait_reply.is_none()
+    })
+    .await?;
+    Ok(
+        within(lab.expiry(), "the back-up check finds the grant", waiter)
+            .await???
+            .unlock()
+            .await?,
+    )
+}

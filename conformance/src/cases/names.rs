@@ -1,0 +1,118 @@
+//! Rule 14: names are bytes, and distinct ones never interfere.
+
+use anyhow::{Context, Result, ensure};
+use fencelock_core::ErrorKind;
+use fencelock_core::store::Namespace;
+
+use super::cases;
+use crate::lab::Lab;
+use crate::waiting::{fails_as, promptly};
+
+cases!(
+    awkward_names_are_distinct_locks,
+    namespaces_are_distinct,
+    multi_lock_takes_a_thousand_names,
+    limits_are_refused_without_the_store,
+);
+
+/// Pairs that some store, or some careless encoding, would take for one name.
+fn awkward_names() -> Vec<String> {
+    let short = "a|A|a |a/|a/b|/a|a%2Fb|a%2fb|a:|a:b|a.|.|..|/|%|%2E|*|?|[a]|{a}|{a}b|{}|}{|a\0|a\0b|\0|\
+        a\n|\r\n|\x1b[2J|'|\"|\\|`|'); DROP TABLE x; --|]]--|$1|é|e\u{301}|É|ß|ss|🔒|🔓|\u{feff}|\u{ffff}|\
+        0|00|-1|zookeeper|mode|lock-|lock-0000000001|a/lock-0000000001|a:queue|CON";
+    let long = [
+        "n".repeat(512),
+        "n".repeat(511) + "m",
+        "n".repeat(64),
+        "n".repeat(65),
+        "🔒".repeat(128),
+        "/".repeat(512),
+    ];
+    short.split('|').map(str::to_owned).chain(long).collect()
+}
+
+async fn awkward_names_are_distinct_locks(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let mut names = awkward_names();
+    let mut guards = Vec::new();
+    for (name, client) in names.iter().zip([&a, &b].into_iter().cycle()) {
+        guards.push(client.try_lock(name).await?);
+    }
+    if lab.guarantees().lists_names {
+        let listed: Vec<_> = a
+            .list()
+            .await?
+            .into_iter()
+            .map(|status| status.name)
+            .collect();
+        names.sort();
+        ensure!(listed == names, "the list is {listed:?}");
+    }
+    for (guard, other) in guards.into_iter().zip([&b, &a].into_iter().cycle()) {
+        let name = guard.name().to_owned();
+        fails_as(ErrorKind::Busy, other.try_lock(&name).await)
+            .with_context(|| format!("{name:?}"))?;
+        let waiter = tokio::spawn(other.lock(&name));
+        ensure!(other.status(&name).await?.held, "{name:?} seems free");
+        guard.unlock().await?;
+        promptly("the next grant", waiter).await???.unlock().await?;
+    }
+    Ok(())
+}
+
+async fn namespaces_are_distinct(lab: Lab) -> Result<()> {
+    let base = lab.settings().namespace;
+    let mut guards = Vec::new();
+    for suffix in ["", "x", "X", "*", "{x}", "-é 'x'", "-path/x"] {
+        let mut settings = lab.settings();
+        settings.namespace = Namespace::new(&format!("{}{suffix}", base.as_str()))?;
+        let client = lab.client_with(lab.url(), settings.clone()).await?;
+        guards.push(client.try_lock_all(["a", "xa", "x:a", "x/a"]).await?);
+        let twin = lab.client_with(lab.url(), settings).await?;
+        fails_as(ErrorKind::Busy, twin.try_lock("a").await)?;
+        if lab.guarantees().lists_names {
+            let listed = twin.list().await?;
+            ensure!(listed.len() == 4, "namespace {suffix:?} lists {listed:?}");
+        }
+    }
+    Ok(())
+}
+
+async fn multi_lock_takes_a_thousand_names(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let names: Vec<_> = (0..1000).map(|n| format!("n{n:03}")).collect();
+    let last = b.lock("n999").await?;
+    fails_as(ErrorKind::Busy, a.try_lock_all(&names).await)?;
+    b.try_lock("n000").await?.unlock().await?;
+    last.unlock().await?;
+
+    let guard = a.lock_all(&names).await?;
+    for name in ["n000", "n500", "n999"] {
+        fails_as(ErrorKind::Busy, b.try_lock(name).await)?;
+    }
+    guard.unlock().await?;
+    Ok(b.try_lock_all(&names).await?.unlock().await?)
+}
+
+async fn limits_are_refused_without_the_store(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    for name in [String::new(), "n".repeat(513)] {
+        fails_as(ErrorKind::InvalidName, a.lock(&name).await)?;
+        fails_as(ErrorKind::InvalidName, a.try_lock_all(["a", &name]).await)?;
+        fails_as(ErrorKind::InvalidName, a.status(&name).await)?;
+    }
+    fails_as(ErrorKind::InvalidName, a.lock_all([""; 0]).await)?;
+    fails_as(
+        ErrorKind::LimitExceeded,
+        a.lock_all((0..1001).map(|n| n.to_string())).await,
+    )?;
+    ensure!(a.tap.counts().acquires == 0);
+
+    let mut settings = lab.settings();
+    settings.ttl = lab.guarantees().min_ttl / 2;
+    let refused = match lab.store(lab.url(), settings).await {
+        Ok(store) => fencelock_core::Locks::new(store).try_lock("a").await,
+        Err(error) => Err(error),
+    };
+    fails_as(ErrorKind::InvalidConfig, refused)
+}

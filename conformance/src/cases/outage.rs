@@ -1,0 +1,119 @@
+//! Rule 13: busy is not broken.
+
+use anyhow::{Result, ensure};
+use fencelock_core::ErrorKind;
+use fencelock_core::store::Settings;
+use tokio::time::{Instant, sleep};
+
+use super::{cases, millis};
+use crate::lab::Lab;
+use crate::link::Link;
+use crate::waiting::{ALLOWANCE, fails_as, within};
+
+cases!(
+    connecting_fails_in_time,
+    try_fails_in_time_and_the_client_recovers,
+    timeout_during_an_outage_is_not_busy,
+    waiter_rides_out_an_outage,
+    waiter_gives_up_after_one_ttl_of_outage,
+);
+
+/// A store that says no, and one that says nothing.
+const OUTAGES: [fn(&Link); 2] = [Link::refuse, Link::stall];
+
+fn hasty(lab: &Lab) -> Settings {
+    let mut settings = lab.settings();
+    settings.request_timeout = ALLOWANCE;
+    settings
+}
+
+async fn connecting_fails_in_time(lab: Lab) -> Result<()> {
+    for begin in OUTAGES {
+        let link = lab.link().await?;
+        begin(&link);
+        let connect = within(
+            2 * ALLOWANCE,
+            "connect fails",
+            lab.store(link.url(), hasty(&lab)),
+        );
+        fails_as(
+            ErrorKind::Unavailable,
+            connect.await?.map(|store| store.describe()),
+        )?;
+    }
+    Ok(())
+}
+
+async fn try_fails_in_time_and_the_client_recovers(lab: Lab) -> Result<()> {
+    let (a, link) = lab.linked(hasty(&lab)).await?;
+    for begin in OUTAGES {
+        begin(&link);
+        let both = async { tokio::join!(a.try_lock("x"), a.status("y")) };
+        let (tried, status) = within(2 * ALLOWANCE, "the calls fail", both).await?;
+        fails_as(ErrorKind::Unavailable, tried)?;
+        fails_as(ErrorKind::Unavailable, status)?;
+        link.heal();
+        a.recovered().await?;
+    }
+    Ok(())
+}
+
+async fn timeout_during_an_outage_is_not_busy(lab: Lab) -> Result<()> {
+    let [a, b] = lab.brief().await?;
+    let _held = a.lock("x").await?;
+    let queued = lab.queue(&b, b.lock("x").timeout(b.ttl())).await?;
+    b.tap.faults().down = true;
+    fails_as(ErrorKind::Unavailable, b.try_lock("y").await)?;
+    fails_as(
+        ErrorKind::Unavailable,
+        b.lock("y").timeout(millis(200)).await,
+    )?;
+    fails_as(
+        ErrorKind::Unavailable,
+        b.lock_all(["y", "z"]).timeout(millis(200)).await,
+    )?;
+    fails_as(ErrorKind::Unavailable, queued.await?)?;
+    b.tap.faults().down = false;
+    b.recovered().await
+}
+
+/// One was in the queue when it began, and one came during it.
+async fn waiter_rides_out_an_outage(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    let (b, link) = lab.linked(lab.settings()).await?;
+    let holder = a.lock("x").await?;
+    let queued = lab.queue(&b, b.lock("x")).await?;
+    link.refuse();
+    let newcomer = tokio::spawn(b.lock("y"));
+    holder.unlock().await?;
+    sleep(millis(1000)).await;
+    link.heal();
+    for waiter in [queued, newcomer] {
+        within(b.ttl() / 2, "the grant after the outage", waiter)
+            .await???
+            .unlock()
+            .await?;
+    }
+    Ok(())
+}
+
+async fn waiter_gives_up_after_one_ttl_of_outage(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    let _held = a.lock("x").await?;
+    for begin in OUTAGES {
+        let (b, link) = lab.linked(lab.brief_settings()).await?;
+        let queued = lab.queue(&b, b.lock("x")).await?;
+        begin(&link);
+        let start = Instant::now();
+        let both = async { tokio::join!(b.lock("y"), queued) };
+        let (newcomer, queued) = within(b.ttl() * 2 + ALLOWANCE, "they give up", both).await?;
+        ensure!(
+            start.elapsed() >= b.ttl(),
+            "they gave up after {:?}",
+            start.elapsed()
+        );
+        fails_as(ErrorKind::Unavailable, newcomer)?;
+        fails_as(ErrorKind::Unavailable, queued?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,258 @@
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fencelock_core::store::{Namespace, Settings, StoreUrl};
+use fencelock_core::{Guarantees, Lock, Locks, Reach, Store};
+use tokio::task::JoinHandle;
+
+use crate::child::{Child, Part, Script};
+use crate::freezer::Freezer;
+use crate::link::Link;
+use crate::source::{Server, Source, skip};
+use crate::tap::Tap;
+use crate::target::Access;
+use crate::waiting::{ALLOWANCE, eventually, until};
+
+/// What a case works with: the store, and a namespace of its own on it.
+///
+/// Cases run in parallel on one server. The clients that a case makes here are closed after it.
+#[derive(Clone)]
+pub struct Lab(Arc<Inner>);
+
+struct Inner {
+    access: Access,
+    url_text: String,
+    url: StoreUrl,
+    settings: Settings,
+    guarantees: Guarantees,
+    clients: Mutex<Vec<Locks>>,
+}
+
+/// A client whose store calls can be counted and lost.
+#[derive(Clone)]
+pub(crate) struct Client {
+    locks: Locks,
+    pub(crate) tap: Arc<Tap>,
+}
+
+impl Deref for Client {
+    type Target = Locks;
+
+    fn deref(&self) -> &Locks {
+        &self.locks
+    }
+}
+
+/// A request that runs in the background.
+pub(crate) type Pending<G> = JoinHandle<fencelock_core::Result<G>>;
+
+impl Lab {
+    pub(crate) async fn open(access: Access, url_text: String) -> Result<Self> {
+        let url: StoreUrl = url_text.parse()?;
+        let mut settings = Settings::default();
+        let unique = uuid::Uuid::new_v4().simple().to_string();
+        settings.namespace = Namespace::new(&format!("t{}", &unique[..10]))?;
+        let probe = (access.connect)((url.clone(), settings.clone())).await;
+        let probe = probe.context("connecting")?;
+        let guarantees = probe.guarantees();
+        probe.close().await;
+        Ok(Self(Arc::new(Inner {
+            access,
+            url_text,
+            url,
+            settings,
+            guarantees,
+            clients: Mutex::default(),
+        })))
+    }
+
+    fn clients(&self) -> MutexGuard<'_, Vec<Locks>> {
+        let clients = self.0.clients.lock();
+        clients.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) async fn close(&self) {
+        let clients = std::mem::take(&mut *self.clients());
+        let closed = futures_util::future::join_all(clients.iter().map(Locks::close_now));
+        let _ = tokio::time::timeout(Duration::from_secs(1), closed).await;
+    }
+
+    /// The store's address.
+    pub fn url(&self) -> StoreUrl {
+        self.0.url.clone()
+    }
+
+    /// What the store declares.
+    pub fn guarantees(&self) -> &Guarantees {
+        &self.0.guarantees
+    }
+
+    /// The default settings, in this case's namespace.
+    pub fn settings(&self) -> Settings {
+        self.0.settings.clone()
+    }
+
+    /// Settings with a `ttl` short enough to wait for: 3 seconds, if the store allows it.
+    pub fn brief_settings(&self) -> Settings {
+        let mut settings = self.settings();
+        settings.ttl = self.guarantees().min_ttl.max(Duration::from_secs(3));
+        settings
+    }
+
+    /// A new connection to the store, with no core above it.
+    ///
+    /// # Errors
+    /// Whatever the store's own `connect` returns.
+    pub async fn store(
+        &self,
+        url: StoreUrl,
+        settings: Settings,
+    ) -> fencelock_core::Result<Arc<dyn Store>> {
+        (self.0.access.connect)((url, settings)).await
+    }
+
+    /// A new client with [`settings`](Self::settings).
+    ///
+    /// # Errors
+    /// If it cannot connect.
+    pub async fn client(&self) -> Result<Locks> {
+        self.client_with(self.url(), self.settings()).await
+    }
+
+    /// A new client.
+    ///
+    /// # Errors
+    /// If it cannot connect.
+    pub async fn client_with(&self, url: StoreUrl, settings: Settings) -> Result<Locks> {
+        Ok(self.tapped(url, settings).await?.locks)
+    }
+
+    /// A proxy in front of the server.
+    ///
+    /// # Errors
+    /// A [`Skip`](crate::Skip) if the store cannot have one.
+    pub async fn link(&self) -> Result<Link> {
+        match &self.0.access.no_link {
+            Some(reason) => Err(skip(reason)),
+            None => Link::open(&self.0.url).await,
+        }
+    }
+
+    pub(crate) async fn tapped(&self, url: StoreUrl, settings: Settings) -> Result<Client> {
+        let tap = Tap::new(self.store(url, settings).await.context("connecting")?);
+        let locks = Locks::new(Arc::clone(&tap));
+        self.clients().push(locks.clone());
+        Ok(Client { locks, tap })
+    }
+
+    /// So many clients with the default `ttl`, whose timers play no part in a case.
+    pub(crate) async fn steady<const N: usize>(&self) -> Result<[Client; N]> {
+        self.several(self.settings()).await
+    }
+
+    /// So many clients with the short `ttl`.
+    pub(crate) async fn brief<const N: usize>(&self) -> Result<[Client; N]> {
+        self.several(self.brief_settings()).await
+    }
+
+    async fn several<const N: usize>(&self, settings: Settings) -> Result<[Client; N]> {
+        let mut clients = Vec::new();
+        for _ in 0..N {
+            clients.push(self.tapped(self.url(), settings.clone()).await?);
+        }
+        clients.try_into().ok().context("miscounted the clients")
+    }
+
+    /// A client that reaches the store through a link of its own.
+    pub(crate) async fn linked(&self, settings: Settings) -> Result<(Client, Link)> {
+        let link = self.link().await?;
+        Ok((self.tapped(link.url(), settings).await?, link))
+    }
+
+    /// A client with the short `ttl`, whose background work can be frozen.
+    pub(crate) async fn freezable(&self) -> Result<(Client, Freezer)> {
+        let (lab, freezer) = (self.clone(), Freezer::start()?);
+        let connect = async move { lab.tapped(lab.url(), lab.brief_settings()).await };
+        Ok((freezer.runtime().spawn(connect).await??, freezer))
+    }
+
+    /// A client in another process.
+    pub(crate) fn child(&self, settings: &Settings, part: Part) -> Result<Child> {
+        if self.guarantees().reach == Reach::Process {
+            return Err(skip("the store reaches one process only"));
+        }
+        Child::start(&Script {
+            target: self.0.access.name.clone(),
+            url: self.0.url_text.clone(),
+            namespace: settings.namespace.as_str().to_owned(),
+            ttl: settings.ttl,
+            part,
+        })
+    }
+
+    /// A server that no other case uses.
+    pub(crate) async fn own_server(&self) -> Result<Box<dyn Server>> {
+        let Source::Start(start) = self.0.access.source.clone() else {
+            return Err(skip(
+                "the suite did not start this store, and cannot restart it",
+            ));
+        };
+        tokio::task::spawn_blocking(move || start()).await?
+    }
+
+    /// What the server keeps for this case's namespace.
+    pub(crate) async fn litter(&self) -> Result<Vec<String>> {
+        let Some(find) = &self.0.access.litter else {
+            return Err(skip("the target gives no way to look at the server's data"));
+        };
+        find((self.url(), self.settings().namespace)).await
+    }
+
+    /// By when a holder with the short `ttl` that has gone silent must be replaced.
+    pub(crate) fn expiry(&self) -> Duration {
+        self.brief_settings().ttl + self.guarantees().expiry_slack + ALLOWANCE
+    }
+
+    /// Starts a request of `client`'s, and returns once it stands in a queue.
+    pub(crate) async fn queue<G: Send + 'static>(
+        &self,
+        client: &Client,
+        request: Lock<G>,
+    ) -> Result<Pending<G>> {
+        let before = client.tap.counts().queued;
+        let pending = tokio::spawn(request);
+        let queued = || client.tap.counts().queued > before;
+        until("a place in the queue", || queued() || pending.is_finished()).await?;
+        anyhow::ensure!(queued(), "a request for a held name did not queue");
+        self.settle().await;
+        Ok(pending)
+    }
+
+    /// A store that cannot show its queue may report a place in it a moment before it has one.
+    pub(crate) async fn settle(&self) {
+        if !self.guarantees().detailed_status {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+impl Client {
+    /// Waits until every claim that this client made has been refused or released.
+    pub(crate) async fn drained(&self) -> Result<()> {
+        let drained = || self.tap.counts().outstanding.is_empty();
+        until("the client withdraws its claims", drained).await
+    }
+
+    /// Waits until the client can take a lock again.
+    pub(crate) async fn recovered(&self) -> Result<()> {
+        eventually("the client works again", || async {
+            match self.try_lock("recovered").await {
+                Ok(guard) => Ok(guard.unlock().await.is_ok()),
+                Err(_) => Ok(false),
+            }
+        })
+        .await
+    }
+}

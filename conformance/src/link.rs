@@ -1,0 +1,233 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fencelock_core::store::StoreUrl;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::source::skip;
+
+/// A TCP proxy on loopback in front of each of a store's hosts, which plays network faults.
+///
+/// A stall holds bytes back, and the news of a closed connection too, as a network that drops
+/// packets does. Dropping the link closes its connections.
+pub struct Link {
+    url: StoreUrl,
+    shared: Arc<Shared>,
+    _listeners: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    faults: watch::Sender<Faults>,
+    /// Connections are numbered as they come.
+    accepted: AtomicUsize,
+    open: AtomicUsize,
+    flights: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Faults {
+    refusing: bool,
+    holding_requests: bool,
+    holding_replies: bool,
+    stranded_below: usize,
+    closed_below: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Request,
+    Reply,
+}
+
+impl Link {
+    /// Starts a proxy for each host in `url`.
+    ///
+    /// # Errors
+    /// A [`Skip`](crate::Skip) if the URL does not have hosts with ports.
+    pub async fn open(url: &StoreUrl) -> Result<Self> {
+        if url.hosts.is_empty() || url.hosts.iter().any(|host| host.port.is_none()) {
+            return Err(skip("the store has no host and port to put a proxy before"));
+        }
+        let (mut url, shared) = (url.clone(), Arc::<Shared>::default());
+        let mut listeners = JoinSet::new();
+        for host in &mut url.hosts {
+            let listener = TcpListener::bind("127.0.0.1:0").await;
+            let listener = listener.context("opening a proxy")?;
+            let server = host.to_string();
+            host.name = "127.0.0.1".to_owned();
+            host.port = Some(listener.local_addr()?.port());
+            listeners.spawn(Arc::clone(&shared).listen(listener, server));
+        }
+        Ok(Self {
+            url,
+            shared,
+            _listeners: listeners,
+        })
+    }
+
+    /// The URL that reaches the store through this link.
+    pub fn url(&self) -> StoreUrl {
+        self.url.clone()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Faults, usize)) {
+        let Shared {
+            faults, accepted, ..
+        } = &*self.shared;
+        faults.send_modify(|faults| change(faults, accepted.load(SeqCst)));
+    }
+
+    /// Closes the open connections, and loses what they held back.
+    pub fn reset(&self) {
+        self.change(|faults, accepted| faults.closed_below = accepted);
+    }
+
+    /// Closes the open connections, and each new one at once.
+    pub fn refuse(&self) {
+        self.change(|faults, _| faults.refusing = true);
+        self.reset();
+    }
+
+    /// Holds back all traffic.
+    pub fn stall(&self) {
+        self.hold(true, true);
+    }
+
+    /// Holds back what the server sends, and lets requests through.
+    pub fn stall_replies(&self) {
+        self.hold(false, true);
+    }
+
+    /// Holds back what the client sends, and lets replies through.
+    pub fn stall_requests(&self) {
+        self.hold(true, false);
+    }
+
+    fn hold(&self, requests: bool, replies: bool) {
+        self.change(|faults, _| {
+            faults.holding_requests = requests;
+            faults.holding_replies = replies;
+        });
+    }
+
+    /// Holds back all traffic on the open connections. New ones work.
+    pub fn strand(&self) {
+        self.change(|faults, accepted| faults.stranded_below = accepted);
+    }
+
+    /// Delivers what was held back, and works again.
+    pub fn heal(&self) {
+        self.change(|faults, _| {
+            *faults = Faults {
+                closed_below: faults.closed_below,
+                ..Faults::default()
+            };
+        });
+    }
+
+    /// How often a client has spoken first, or after the server.
+    pub fn flights(&self) -> usize {
+        self.shared.flights.load(SeqCst)
+    }
+
+    /// How many bytes either side has sent.
+    pub fn bytes(&self) -> usize {
+        self.shared.bytes.load(SeqCst)
+    }
+
+    /// How many connections are open.
+    pub fn connections(&self) -> usize {
+        self.shared.open.load(SeqCst)
+    }
+
+    /// Waits for a spell without traffic.
+    pub async fn quiet(&self) {
+        loop {
+            let before = self.bytes();
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            if self.bytes() == before {
+                return;
+            }
+        }
+    }
+}
+
+impl Shared {
+    async fn listen(self: Arc<Self>, listener: TcpListener, server: String) {
+        let mut connections = JoinSet::new();
+        while let Ok((client, _)) = listener.accept().await {
+            while connections.try_join_next().is_some() {}
+            let number = self.accepted.fetch_add(1, SeqCst);
+            if self.faults.borrow().refusing {
+                continue;
+            }
+            let (shared, server) = (Arc::clone(&self), server.clone());
+            connections.spawn(async move {
+                shared.open.fetch_add(1, SeqCst);
+                let mut faults = shared.faults.subscribe();
+                tokio::select! {
+                    biased;
+                    _ = faults.wait_for(|faults| number < faults.closed_below) => {}
+                    _ = shared.relay(number, client, server) => {}
+                }
+                shared.open.fetch_sub(1, SeqCst);
+            });
+        }
+    }
+
+    async fn relay(&self, number: usize, mut client: TcpStream, server: String) -> Result<()> {
+        let mut server = TcpStream::connect(server).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let client_spoke_last = AtomicBool::new(false);
+        let pump = |direction, from, to| self.pump(number, direction, &client_spoke_last, from, to);
+        tokio::join!(
+            pump(Direction::Request, from_client, to_server),
+            pump(Direction::Reply, from_server, to_client),
+        );
+        Ok(())
+    }
+
+    async fn pump(
+        &self,
+        number: usize,
+        direction: Direction,
+        client_spoke_last: &AtomicBool,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+    ) {
+        let is_request = direction == Direction::Request;
+        let mut faults = self.faults.subscribe();
+        let passes = |faults: &Faults| {
+            let holding = match direction {
+                Direction::Request => faults.holding_requests,
+                Direction::Reply => faults.holding_replies,
+            };
+            !holding && number >= faults.stranded_below.max(faults.closed_below)
+        };
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let count = from.read(&mut buffer).await.unwrap_or(0);
+            self.bytes.fetch_add(count, SeqCst);
+            if count > 0 && !client_spoke_last.swap(is_request, SeqCst) && is_request {
+                self.flights.fetch_add(1, SeqCst);
+            }
+            let _ = faults.wait_for(passes).await;
+            if count == 0 {
+                let _ = to.shutdown().await;
+                return;
+            }
+            // If that side has gone, the other direction passes the news on.
+            let _ = to.write_all(&buffer[..count]).await;
+        }
+    }
+}

@@ -1,0 +1,40 @@
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::child;
+use crate::source::Skip;
+use crate::target::Target;
+
+/// Cases spend most of their time waiting for leases to run out, so more run than there are cores.
+const DEFAULT_THREADS: usize = 8;
+
+/// Runs every case on every target, as the `main` of a test with `harness = false`.
+pub fn run(targets: impl IntoIterator<Item = Target>) -> ExitCode {
+    let targets: Vec<_> = targets.into_iter().map(Arc::new).collect();
+    if let Some(exit) = child::play_if_asked(&targets) {
+        return exit;
+    }
+    let mut trials = Vec::new();
+    for target in &targets {
+        for case in &target.cases {
+            let title = format!("{}::{}", target.access.name, case.name);
+            let (target, case) = (Arc::clone(target), case.name.clone());
+            trials.push(Trial::ignorable_test(title, move || {
+                match target.check(&case) {
+                    Ok(()) => Ok(Completion::Completed),
+                    Err(error) => match error.downcast_ref::<Skip>() {
+                        Some(reason) => Ok(Completion::ignored_with(reason)),
+                        None => Err(format!("{error:#}").into()),
+                    },
+                }
+            }));
+        }
+    }
+    // A target's server stops as soon as its last case is done.
+    drop(targets);
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(DEFAULT_THREADS);
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
