@@ -1,0 +1,193 @@
+//! Speaks to the store call by call, with no core to renew or retry, and to Redis directly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::{
+    Answer, Claim, ClaimId, Name, Namespace, Released, Renewed, Request, Settings, Store, StoreUrl,
+    Waited,
+};
+use fencelock_redis::RedisStore;
+use fencelock_testbed::{Kind, Server};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, FromRedisValue, IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind,
+    RedisConnectionInfo,
+};
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::JoinHandle;
+
+/// Generous, and yet far below the `ttl` of [`Lab::settings`]: what comes in time came by push.
+const PATIENCE: Duration = Duration::from_secs(12);
+
+pub(crate) async fn soon<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
+    let result = tokio::time::timeout(PATIENCE, future).await;
+    result.with_context(|| format!("still waiting for {what}"))
+}
+
+pub(crate) fn claim(name: &str) -> Result<Claim> {
+    Ok(Claim::new(Name::new(name)?, ClaimId::random()))
+}
+
+/// The key of a plain name.
+pub(crate) fn key(lab: &Lab, name: &str) -> String {
+    lab.settings().namespace.prefix(':') + name
+}
+
+/// A server that a case may reconfigure.
+pub(crate) fn private_server(flags: &[&str]) -> Result<(Server, StoreUrl)> {
+    let server = tokio::task::block_in_place(|| Server::start_with(Kind::Redis, flags))?;
+    let url = server.url().parse()?;
+    Ok((server, url))
+}
+
+/// Every key that mentions the namespace, Redisson's included.
+pub(crate) async fn litter(url: StoreUrl, namespace: Namespace) -> Result<Vec<String>> {
+    let pattern = format!("*{}*", namespace.prefix(':'));
+    Raw::open(&url).await?.ask(&["KEYS", &pattern]).await
+}
+
+/// One client of the store.
+pub(crate) struct Client(pub(crate) Arc<RedisStore>);
+
+impl Client {
+    pub(crate) async fn of(lab: &Lab) -> Result<Self> {
+        Self::at(lab.url(), lab.settings()).await
+    }
+
+    pub(crate) async fn at(url: StoreUrl, settings: Settings) -> Result<Self> {
+        Ok(Self(Arc::new(RedisStore::connect(url, settings).await?)))
+    }
+
+    pub(crate) async fn ask(&self, request: Request) -> fencelock_core::Result<Answer> {
+        self.0.acquire(&[request]).await.remove(0)
+    }
+
+    pub(crate) async fn is_busy(&self, name: &str) -> Result<bool> {
+        Ok(self.ask(Request::Try(vec![claim(name)?])).await? == Answer::Busy)
+    }
+
+    pub(crate) async fn take(&self, name: &str) -> Result<(Claim, u64)> {
+        let claim = claim(name)?;
+        match self.ask(Request::Try(vec![claim.clone()])).await? {
+            Answer::Granted(numbers, _) => Ok((claim, numbers[0])),
+            other => bail!("{name} was not granted: {other:?}"),
+        }
+    }
+
+    pub(crate) async fn join(&self, name: &str) -> Result<Claim> {
+        let claim = claim(name)?;
+        let answer = self.ask(Request::Queue(claim.clone())).await?;
+        ensure!(matches!(answer, Answer::Queued(_)), "{name}: {answer:?}");
+        Ok(claim)
+    }
+
+    /// Waits in the background, in a single call.
+    pub(crate) fn wait(&self, claim: &Claim) -> Wait {
+        let (store, claim) = (self.0.clone(), claim.clone());
+        Wait(tokio::spawn(async move { store.wait(&claim).await }))
+    }
+
+    pub(crate) async fn release(&self, claim: &Claim) -> Result<Released> {
+        let claims = std::slice::from_ref(claim);
+        Ok(self.0.release(claims).await.remove(0)?)
+    }
+
+    pub(crate) async fn renew(&self, claim: &Claim) -> Result<Renewed> {
+        Ok(self.0.renew(std::slice::from_ref(claim)).await.remove(0)?)
+    }
+}
+
+/// A call to `wait`, which is cancelled when this is dropped.
+pub(crate) struct Wait(JoinHandle<fencelock_core::Result<Waited>>);
+
+impl Wait {
+    pub(crate) fn is_over(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    pub(crate) async fn granted(mut self) -> Result<u64> {
+        match soon("the grant", &mut self.0).await??? {
+            Waited::Granted(number) => Ok(number),
+            Waited::Gone => bail!("the claim is gone"),
+        }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A plain Redis connection.
+pub(crate) struct Raw {
+    redis: MultiplexedConnection,
+    pushes: Mutex<mpsc::UnboundedReceiver<PushInfo>>,
+}
+
+impl Raw {
+    pub(crate) async fn open(url: &StoreUrl) -> Result<Self> {
+        let mut session = RedisConnectionInfo::default()
+            .set_protocol(ProtocolVersion::RESP3)
+            .set_db(url.path.trim_start_matches('/').parse().unwrap_or(0));
+        if let Some(user) = &url.user {
+            session = session.set_username(user);
+        }
+        if let Some(password) = &url.password {
+            session = session.set_password(password.expose());
+        }
+        let address = format!("redis://{}", url.hosts[0].address(6379));
+        let info = address.into_connection_info()?.set_redis_settings(session);
+        let (sender, pushes) = mpsc::unbounded_channel();
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(PATIENCE))
+            .set_push_sender(sender);
+        let redis = redis::Client::open(info)?
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        let pushes = Mutex::new(pushes);
+        Ok(Self { redis, pushes })
+    }
+
+    pub(crate) async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T> {
+        let (mut command, mut redis) = (redis::Cmd::new(), self.redis.clone());
+        let reply = command.arg(words).query_async(&mut redis).await;
+        reply.with_context(|| words.join(" "))
+    }
+
+    pub(crate) async fn run(&self, words: &[&str]) -> Result<()> {
+        self.ask(words).await
+    }
+
+    pub(crate) async fn micros(&self) -> Result<u64> {
+        let (seconds, micros): (u64, u64) = self.ask(&["TIME"]).await?;
+        Ok(seconds * 1_000_000 + micros)
+    }
+
+    pub(crate) async fn subscribe(&self, channel: &str) -> Result<()> {
+        Ok(self.redis.clone().subscribe(channel).await?)
+    }
+
+    /// The next message on any channel.
+    pub(crate) async fn message(&self) -> Result<String> {
+        let mut pushes = self.pushes.lock().await;
+        loop {
+            let mut push = soon("a message", pushes.recv()).await?.context("closed")?;
+            if push.kind == PushKind::Message {
+                return Ok(String::from_redis_value(push.data.remove(1))?);
+            }
+        }
+    }
+
+    pub(crate) async fn await_listeners(&self, channel: &str, count: usize) -> Result<()> {
+        eventually(&format!("{count} listeners on {channel}"), || async {
+            let (_, listeners): (String, usize) = self.ask(&["PUBSUB", "NUMSUB", channel]).await?;
+            Ok(listeners == count)
+        })
+        .await
+    }
+}
