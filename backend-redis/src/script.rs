@@ -12,7 +12,8 @@ use crate::keys::Keys;
 
 const SOURCE: &str = concat!(
     include_str!("lua/prelude.lua"),
-    "local function load_redisson()\n",
+    include_str!("lua/uncontended.lua"),
+    "local function load_redisson(digits)\n",
     include_str!("lua/redisson.lua"),
     "end\nlocal function load_queue()\n",
     include_str!("lua/queue.lua"),
@@ -23,6 +24,7 @@ const SOURCE: &str = concat!(
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());
 
 /// Redis serves nobody else while a script runs, so a longer batch is sent as several calls.
+/// The last request may take a call to twice this, and Lua can unpack some 8,000 keys.
 const MAX_CLAIMS: usize = 1000;
 
 /// What the script is asked to do with each entry.
@@ -219,16 +221,16 @@ impl Standing {
 }
 
 pub(crate) fn read_answer(request: &Request, result: Value) -> Result<Answer> {
-    match (request, result) {
-        (Request::Queue(_), Value::BulkString(word)) if word == b"queued" => {
-            Ok(Answer::Queued(Life::Fresh))
+    match (request, parse::<String>(result)?.as_str()) {
+        (Request::Queue(_), "queued") => Ok(Answer::Queued(Life::Fresh)),
+        (Request::Try(_), "busy") => Ok(Answer::Busy),
+        (_, numbers) => {
+            let numbers: Result<Vec<u64>, _> = numbers.split(' ').map(str::parse).collect();
+            (numbers.ok())
+                .filter(|numbers| numbers.len() == request.claims().len())
+                .map(|numbers| Answer::Granted(numbers, Life::Fresh))
+                .ok_or_else(unexpected_reply)
         }
-        (Request::Try(_), Value::BulkString(word)) if word == b"busy" => Ok(Answer::Busy),
-        (_, Value::Array(numbers)) if numbers.len() == request.claims().len() => {
-            let numbers = numbers.into_iter().map(parse).collect::<Result<_>>()?;
-            Ok(Answer::Granted(numbers, Life::Fresh))
-        }
-        _ => Err(unexpected_reply()),
     }
 }
 

@@ -1,11 +1,16 @@
--- Everything about a lock that is held or waited for. This file is the body of `load_queue`, so an
--- uncontended call does not pay for defining it.
+-- Everything about a lock that is held or waited for. This file is the body of `load_queue`.
 --
 -- A waiter is the member `client:claim holder` of two sorted sets: `queue`, scored by order of
 -- arrival (not by the clock, which may step back), and `leases`, scored by when it expires.
 
-local redisson = load_redisson()
-local now = math.floor(micros() / 1000)
+local clock = read_clock()
+local now = tonumber(clock:sub(1, -4))
+
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+local redisson = load_redisson(digits)
 
 -- Granting straight to our next waiter never frees the key. So when Redisson waits too, a release
 -- puts this member at the front of the queue, and none of our claims is granted while it lasts.
@@ -35,7 +40,7 @@ local function occupant(lock)
     local field, value = unpack(call('HGETALL', lock))
     local number, who = value:match('^(%d+) (.*)$')
     if number and field:find(OUR_FIELD) then
-      return 'fencelock', field, tonumber(number), who
+      return 'fencelock', field, number, who
     elseif redisson.is_holder(field, value) then
       return 'redisson'
     end
@@ -104,10 +109,10 @@ local function settle(lock)
     remove(lock, first)
     local field, who = first:match('^(%S+) (.*)$')
     if field and deadline then
-      local number = occupy(lock, field, who)
+      local number = occupy(lock, field, who, clock)
       -- The grant keeps the waiter's expiry. With a new one, each dead waiter would cost a ttl.
       call('PEXPIREAT', lock, digits(deadline))
-      tell(first, ' ' .. digits(number))
+      tell(first, ' ' .. number)
       redisson.leave_seat(lock)
     end
   end
@@ -125,6 +130,12 @@ function queue.admits(lock, field)
     return true, number
   end
   return kind == 'none' and call('EXISTS', queue_key(lock)) == 0
+end
+
+function queue.take(lock, field)
+  local number = occupy(lock, field, holder, clock)
+  call('PEXPIRE', lock, ttl)
+  return number
 end
 
 function queue.join(lock, field)

@@ -1,10 +1,6 @@
 -- The calls that the store makes. Each returns an array with one result for each entry.
 
-local loaded
-local function queue()
-  loaded = loaded or load_queue()
-  return loaded
-end
+local queue = load_queue()
 
 -- Runs one entry, and turns its failure into its result, so that it fails no other.
 local function attempt(action, first, second)
@@ -32,39 +28,34 @@ local function announce_release(lock)
   local listeners = redis.pcall('PUBLISH', 'redisson_lock__channel:' .. tag, '0')
   local heard = type(listeners) == 'number' and listeners > 0
   if heard or call('EXISTS', tag .. ':queue', 'redisson_lock_queue:' .. tag) > 0 then
-    queue().pass_on(lock, heard)
+    queue.pass_on(lock, heard)
   end
 end
-
-local results = {}
 
 if verb == 'acquire' then
   -- Takes all of the claims from `first` to `last`, or none. A repeated request finds its own.
   local function acquire(first, last)
     local numbers, free = {}, true
     for i = first, last do
-      local lock = KEYS[i]
-      if call('EXISTS', lock, '{' .. lock .. '}:queue') > 0 then
-        local admitted, number = queue().admits(lock, ARGV[4 + i])
-        numbers[i - first + 1] = number
+      if call('EXISTS', KEYS[i], '{' .. KEYS[i] .. '}:queue') > 0 then
+        local admitted, number = queue.admits(KEYS[i], ARGV[4 + i])
+        numbers[i] = number
         free = free and admitted
       end
     end
     if not free and plan:sub(first, first) == 'q' then
-      queue().join(KEYS[first], ARGV[4 + first])
+      queue.join(KEYS[first], ARGV[4 + first])
       return 'queued'
     end
     for i = first, last do
-      local lock, held = KEYS[i], numbers[i - first + 1]
-      if free and not held then
-        numbers[i - first + 1] = occupy(lock, ARGV[4 + i], holder)
-        call('PEXPIRE', lock, ttl)
-      elseif held and not free then
-        call('DEL', lock)
-        announce_release(lock)
+      if free then
+        numbers[i] = numbers[i] or queue.take(KEYS[i], ARGV[4 + i])
+      elseif numbers[i] then
+        call('DEL', KEYS[i])
+        announce_release(KEYS[i])
       end
     end
-    return free and numbers or 'busy'
+    return free and table.concat(numbers, ' ', first, last) or 'busy'
   end
 
   -- The plan has a letter for each claim: `q` queues, `t` tries, and `+` belongs to the try before.
@@ -78,7 +69,7 @@ local action
 if verb == 'release' then
   action = function(lock, field)
     if not on_field('HDEL', lock, field) then
-      return queue().withdraw(lock, field)
+      return queue.withdraw(lock, field)
     end
     announce_release(lock)
     return 1
@@ -86,13 +77,13 @@ if verb == 'release' then
 elseif verb == 'renew' then
   action = function(lock, field)
     if not on_field('HEXISTS', lock, field) then
-      return queue().renew(lock, field)
+      return queue.renew(lock, field)
     end
     return call('PEXPIRE', lock, ttl)
   end
 elseif verb == 'force' then
   action = function(lock)
-    local kind = queue().occupant(lock)
+    local kind = queue.occupant(lock)
     if kind == 'fencelock' or kind == 'redisson' then
       call('DEL', lock)
       announce_release(lock)
@@ -100,12 +91,12 @@ elseif verb == 'force' then
     return kind
   end
 elseif verb == 'check' then
-  action = queue().check
+  action = queue.check
 elseif verb == 'inspect' then
-  action = queue().inspect
+  action = queue.inspect
 end
 
-for i = 1, claims do
+for i = #results + 1, claims do
   results[i] = attempt(action, KEYS[i], ARGV[4 + i])
 end
 return results

@@ -89,6 +89,18 @@ pub(crate) async fn key_with_other_data_fails_only_its_own_entry(lab: Lab) -> Re
     ensure!(error.kind() == ErrorKind::InvalidName, "{error}");
     ensure!(error.cause().contains("holds a list"), "{error}");
 
+    // The same holds when every lock is free, and one's counter is in the way.
+    let counter = format!("{{{}}}:token", key(&lab, "d"));
+    raw.run(&["RPUSH", &counter, "x"]).await?;
+    let free = [claim("c")?, claim("d")?, claim("e")?];
+    let answers = client.0.acquire(&free.map(Request::Queue)).await;
+    raw.run(&["DEL", &counter]).await?;
+    let granted = |index: usize| matches!(answers[index], Ok(Answer::Granted(..)));
+    ensure!(
+        granted(0) && answers[1].is_err() && granted(2),
+        "{answers:?}"
+    );
+
     let pair = Request::Try(vec![claim("b")?, claim("list")?]);
     ensure!(client.ask(pair).await.is_err());
     ensure!(!client.0.inspect(&Name::new("b")?).await?.held);
