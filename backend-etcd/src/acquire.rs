@@ -48,7 +48,7 @@ impl EtcdStore {
     fn entry(&self, claim: &Claim, lease: &Lease) -> Entry<'_> {
         Entry {
             queue: self.keys.queue(&claim.name),
-            key: self.keys.claim(claim),
+            key: self.keys.key(&self.ledger.enter(claim)),
             value: &self.holder,
             lease: lease.id,
         }
@@ -88,21 +88,27 @@ impl EtcdStore {
         lease: &Lease,
     ) -> Reply<Answer> {
         let mut first = Some(first);
-        let mut numbers = Vec::with_capacity(claims.len());
+        let mut revisions = Vec::with_capacity(claims.len());
         for part in claims.chunks(MAX_TAKEN) {
             let outcome = match first.take() {
                 Some(outcome) => outcome,
                 None => connection.run_one(&self.take(part, lease)).await?,
             };
             if !outcome.was_free {
-                let (taken, untaken) = claims.split_at(numbers.len());
-                self.ledger.forget(untaken);
-                let given_back = self.delete(connection, taken).await;
+                let (taken, untaken) = claims.split_at(revisions.len());
+                self.ledger.declined(untaken);
+                let taken = Vec::from_iter(taken.iter().map(|claim| claim.id));
+                let given_back = self.delete(connection, &taken).await;
                 given_back.into_iter().collect::<Reply<Vec<_>>>()?;
                 return Ok(Answer::Busy);
             }
-            numbers.resize(numbers.len() + part.len(), number(outcome.revision)?);
+            revisions.resize(revisions.len() + part.len(), outcome.revision);
         }
+        for (claim, &revision) in claims.iter().zip(&revisions) {
+            let ahead = None;
+            self.ledger.set_place(claim, Place { revision, ahead });
+        }
+        let numbers = revisions.into_iter().map(number).collect::<Reply<_>>()?;
         Ok(Answer::Granted(numbers, lease.life()))
     }
 }

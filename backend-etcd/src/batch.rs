@@ -37,7 +37,9 @@ pub(crate) enum Step<'a> {
     Find(String),
     /// Finds the first key in a queue, and counts them all.
     Head(String),
-    Delete(String),
+    /// Deletes the key. With a create revision, a proxy that repeats the request cannot make it
+    /// delete a later claim on the same key.
+    Delete(String, Option<i64>),
 }
 
 /// What came of a step.
@@ -97,7 +99,24 @@ impl Step<'_> {
             ),
             Self::Find(key) => TxnOp::get(&**key, Some(GetOptions::new().with_keys_only())),
             Self::Head(queue) => TxnOp::get(&**queue, Some(end_of_queue(SortOrder::Ascend))),
-            Self::Delete(key) => TxnOp::delete(&**key, None),
+            Self::Delete(key, None) => TxnOp::delete(&**key, None),
+            Self::Delete(key, Some(revision)) => TxnOp::txn(
+                Txn::new()
+                    .when([Compare::create_revision(
+                        &**key,
+                        CompareOp::Equal,
+                        *revision,
+                    )])
+                    .and_then([TxnOp::delete(&**key, None)]),
+            ),
+        }
+    }
+
+    fn first_entry(&self) -> Option<&Entry<'_>> {
+        match self {
+            Self::Take(entries) => entries.first(),
+            Self::Join(entry) => Some(entry),
+            Self::Find(_) | Self::Head(_) | Self::Delete(..) => None,
         }
     }
 
@@ -107,7 +126,8 @@ impl Step<'_> {
             Self::Take(entries) => (entries.len(), entries.iter().map(Entry::bytes).sum()),
             Self::Join(entry) => (2, 2 * entry.bytes()),
             Self::Head(queue) => (0, 2 * queue.len()),
-            Self::Find(key) | Self::Delete(key) => (0, key.len()),
+            Self::Find(key) | Self::Delete(key, None) => (0, key.len()),
+            Self::Delete(key, Some(_)) => (1, 2 * key.len()),
         }
     }
 
@@ -129,7 +149,10 @@ impl Step<'_> {
                 outcome.count = range.count();
                 outcome.found = range.take_kvs().pop();
             }
-            (Self::Delete(_), TxnOpResponse::Delete(range)) => outcome.count = range.deleted(),
+            (Self::Delete(..), TxnOpResponse::Delete(range)) => outcome.count = range.deleted(),
+            (Self::Delete(..), TxnOpResponse::Txn(nested)) => {
+                outcome.count = nested.succeeded().into();
+            }
             _ => return Err(Failure::malformed()),
         }
         Ok(outcome)
@@ -161,15 +184,16 @@ impl Connection {
     }
 
     pub(crate) async fn run_one(&self, step: &Step<'_>) -> Reply<Outcome> {
-        // A full database refuses every transaction, but still takes a plain delete.
-        if let Step::Delete(key) = step {
-            let range = self
-                .call(|client| async { client.kv_client().delete(&**key, None).await })
-                .await?;
-            return step.outcome(0, TxnOpResponse::Delete(range));
+        match (step, self.commit(std::slice::from_ref(step)).await) {
+            // A full database refuses every transaction, but still takes a plain delete.
+            (Step::Delete(key, _), Err(Failure::Full)) => {
+                let range = self
+                    .call(|client| async { client.kv_client().delete(&**key, None).await })
+                    .await?;
+                step.outcome(0, TxnOpResponse::Delete(range))
+            }
+            (_, outcomes) => outcomes?.pop().ok_or_else(Failure::malformed),
         }
-        let mut outcomes = self.commit(std::slice::from_ref(step)).await?;
-        outcomes.pop().ok_or_else(Failure::malformed)
     }
 
     async fn run_pack(&self, pack: &[Step<'_>]) -> Vec<Reply<Outcome>> {
@@ -178,7 +202,7 @@ impl Connection {
                 Ok(outcomes) => return outcomes.into_iter().map(Ok).collect(),
                 // The refusal may concern only some of the steps, or only their number.
                 Err(Failure::Denied(_) | Failure::RequestTooBig(_)) => {}
-                Err(Failure::Full) if matches!(pack, [Step::Delete(_), ..]) => {}
+                Err(Failure::Full) if matches!(pack, [Step::Delete(..), ..]) => {}
                 Err(failure) => return pack.iter().map(|_| Err(failure.clone())).collect(),
             }
         }
@@ -188,7 +212,11 @@ impl Connection {
 
     async fn commit(&self, steps: &[Step<'_>]) -> Reply<Vec<Outcome>> {
         let ops: Vec<_> = steps.iter().map(Step::op).collect();
-        let reply = self.txn(Txn::new().and_then(ops)).await?;
+        // etcd's quota overlooks nested puts, so ours could grow a database that is already full.
+        // This put makes the quota apply, and is never made: with no condition, nothing can fail.
+        let counted = steps.iter().find_map(Step::first_entry).map(Entry::put);
+        let txn = Txn::new().and_then(ops).or_else(Vec::from_iter(counted));
+        let reply = self.txn(txn).await?;
         let revision = header(reply.header())?.revision();
         let responses = reply.op_responses();
         if responses.len() != steps.len() {
@@ -224,10 +252,7 @@ mod tests {
 
     #[test]
     fn nested_lists_share_the_budget_of_operations() {
-        assert_eq!(
-            lengths((0..129).map(|_| Step::Delete("k".into()))),
-            [128, 1]
-        );
+        assert_eq!(lengths((0..129).map(|_| Step::Find("k".into()))), [128, 1]);
         assert_eq!(lengths((0..127).map(|_| Step::Join(entry(1)))), [126, 1]);
         assert_eq!(lengths((0..65).map(|_| take(64, 1))), [64, 1]);
         assert_eq!(lengths([take(1, 1), take(MAX_TAKEN, 1)]), [1, 1]);

@@ -171,9 +171,16 @@ impl Connection {
             .await
     }
 
-    pub(crate) async fn get(&self, key: Vec<u8>, options: GetOptions) -> Reply<GetResponse> {
+    async fn get(&self, key: Vec<u8>, options: GetOptions) -> Reply<GetResponse> {
         self.call(|client| async { kv(client).get(key, Some(options)).await })
             .await
+    }
+
+    /// Makes a linearizable read in the namespace, and returns the Raft term after it.
+    pub(crate) async fn confirmed_term(&self, keys: &Keys) -> Reply<u64> {
+        let options = GetOptions::new().with_count_only();
+        let read = self.get(keys.unused().into(), options).await?;
+        Ok(header(read.header())?.raft_term())
     }
 
     /// Shows `visit` every key in the namespace, with its lease. The pages are no one snapshot.

@@ -4,19 +4,46 @@
 //! another. Go's `concurrency.Mutex` puts its keys under the same prefix and, like us, gives the
 //! lock to the lowest create revision there.
 
-use fencelock_core::store::{Claim, ClaimId, Name, Namespace};
+use fencelock_core::store::{Name, Namespace};
 
 /// The keys of one namespace.
 pub(crate) struct Keys {
     root: String,
 }
 
-/// What made a key that is a lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Maker {
-    Fencelock(ClaimId),
+/// The 96 random bits that keep one client's keys apart from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Epoch(u128);
+
+impl Epoch {
+    pub(crate) fn random() -> Self {
+        Self(uuid::Uuid::new_v4().as_u128() >> 32)
+    }
+}
+
+/// One of our keys. Its `id` is the epoch and then the index, in 32 hex digits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    pub(crate) name: Name,
+    pub(crate) epoch: Epoch,
+    /// Keeps one client's claims on a name apart.
+    pub(crate) index: u32,
+}
+
+/// A key that is a lock.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum LockKey {
+    Fencelock(Slot),
     /// Go's mutex, and so `etcdctl lock` and the Lock RPC. They name the key after its lease.
-    Etcd,
+    Etcd(Name),
+}
+
+impl LockKey {
+    pub(crate) fn into_name(self) -> Name {
+        match self {
+            Self::Fencelock(Slot { name, .. }) | Self::Etcd(name) => name,
+        }
+    }
 }
 
 impl Keys {
@@ -30,8 +57,9 @@ impl Keys {
         format!("{}{}/", self.root, name.escaped())
     }
 
-    pub(crate) fn claim(&self, claim: &Claim) -> String {
-        format!("{}{}/{}", self.root, claim.name.escaped(), claim.id)
+    pub(crate) fn key(&self, Slot { name, epoch, index }: &Slot) -> String {
+        let (root, name) = (&self.root, name.escaped());
+        format!("{root}{name}/{:024x}{index:08x}", epoch.0)
     }
 
     /// A key that is never written, for a read whose answer does not matter.
@@ -49,15 +77,20 @@ impl Keys {
     }
 
     /// Reads a key that has this lease. `None` means that it is not a lock of this namespace.
-    pub(crate) fn parse(&self, key: &[u8], lease: i64) -> Option<(Name, Maker)> {
+    pub(crate) fn parse(&self, key: &[u8], lease: i64) -> Option<LockKey> {
         let path = str::from_utf8(key).ok()?.strip_prefix(&self.root)?;
         let (name, last) = path.split_once('/').filter(|_| lease != 0)?;
-        let maker = match ClaimId::parse(last) {
-            Some(id) => Maker::Fencelock(id),
-            None if last == format!("{lease:x}") => Maker::Etcd,
-            None => return None,
-        };
-        Some((Name::from_escaped(name)?, maker))
+        let name = Name::from_escaped(name)?;
+        let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        if last.len() != 32 || !last.bytes().all(is_digit) {
+            return (last == format!("{lease:x}")).then_some(LockKey::Etcd(name));
+        }
+        let (epoch, index) = last.split_at(24);
+        Some(LockKey::Fencelock(Slot {
+            name,
+            epoch: Epoch(u128::from_str_radix(epoch, 16).ok()?),
+            index: u32::from_str_radix(index, 16).ok()?,
+        }))
     }
 }
 
@@ -80,19 +113,23 @@ mod tests {
             ("my shop", "a/é%\0", "my%20shop/a%2F%C3%A9%25%00/"),
         ] {
             let keys = keys(namespace);
-            let claim = Claim::new(Name::new(name).unwrap(), ClaimId::parse(ID).unwrap());
-            assert_eq!(keys.queue(&claim.name), queue);
-            let key = keys.claim(&claim);
+            let slot = Slot {
+                name: Name::new(name).unwrap(),
+                epoch: Epoch(0x0001_0203_0405_0607_0809_0a0b),
+                index: 0x0c0d_0e0f,
+            };
+            assert_eq!(keys.queue(&slot.name), queue);
+            let key = keys.key(&slot);
             assert_eq!(key, format!("{queue}{ID}"));
             let parsed = keys.parse(key.as_bytes(), 1);
-            assert_eq!(parsed, Some((claim.name, Maker::Fencelock(claim.id))));
+            assert_eq!(parsed, Some(LockKey::Fencelock(slot)));
         }
     }
 
     #[test]
     fn key_named_after_its_lease_is_a_lock_of_etcds_own() {
         let parsed = keys("").parse(b"job/694d7a3c", 0x694d_7a3c);
-        assert_eq!(parsed, Some((Name::new("job").unwrap(), Maker::Etcd)));
+        assert_eq!(parsed, Some(LockKey::Etcd(Name::new("job").unwrap())));
     }
 
     #[test]

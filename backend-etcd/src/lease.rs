@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use etcd_client::{GetOptions, LeaseTimeToLiveOptions};
+use etcd_client::LeaseTimeToLiveOptions;
 use fencelock_core::store::{Life, Moment};
 
-use crate::connection::{Connection, header};
+use crate::connection::Connection;
 use crate::error::{Failure, Reply};
 use crate::keys::Keys;
 use crate::locked;
@@ -50,9 +50,7 @@ impl Lease {
     pub(crate) async fn keep_alive(&self, connection: &Connection, keys: &Keys) -> Reply<()> {
         let sent = Moment::now();
         let term = connection.keep_alive(self.id).await?;
-        let options = GetOptions::new().with_count_only();
-        let read = connection.get(keys.unused().into(), options).await?;
-        if header(read.header())?.raft_term() != term {
+        if connection.confirmed_term(keys).await? != term {
             let cause = "the cluster changed its leader during a keep-alive";
             return Err(Failure::Outage(cause.into()));
         }

@@ -15,6 +15,7 @@ mod lease;
 mod ledger;
 mod renew;
 mod wait;
+mod warnings;
 mod watches;
 
 use std::collections::BTreeSet;
@@ -22,10 +23,10 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, KeyValue, Txn, TxnOp};
+use etcd_client::KeyValue;
 use fencelock_core::store::{
-    Answer, Claim, Inspection, Moment, Name, Released, Renewed, Request, Settings, StoreUrl,
-    Waited, async_trait,
+    Answer, Claim, ClaimId, Inspection, Moment, Name, Released, Renewed, Request, Settings,
+    StoreUrl, Waited, async_trait,
 };
 use fencelock_core::{Guarantees, Holder, Result, Store};
 use tokio::sync::Notify;
@@ -35,9 +36,9 @@ use crate::batch::{Outcome, Step};
 use crate::config::Config;
 use crate::connection::{Connection, Members};
 use crate::error::{Failure, Reply};
-use crate::keys::{Keys, Maker};
+use crate::keys::{Keys, LockKey};
 use crate::lease::{CurrentLease, Lease};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Release};
 
 /// One client of an etcd cluster, version 3.4 or later.
 pub struct EtcdStore {
@@ -70,34 +71,44 @@ impl EtcdStore {
         let config = Config::new(url, settings.request_timeout)?;
         settings.check(&guarantees())?;
         let members = Members::new(config, &settings);
-        let lease = first_lease(&members, &settings).await?;
+        let keys = Keys::new(&settings.namespace);
+        let lease = first_lease(&members, &keys, &settings).await?;
         settings.ttl = lease.ttl;
         Ok(Self {
             description: url.to_string(),
-            keys: Keys::new(&settings.namespace),
+            keys,
             holder: settings.holder().encode(),
             settings,
             members,
             lease: CurrentLease::new(lease),
             lease_lost: Notify::new(),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(),
         })
     }
 
-    /// Deletes the keys of claims, and forgets each claim for which that worked.
-    async fn delete(&self, connection: &Connection, claims: &[Claim]) -> Vec<Reply<Outcome>> {
-        let steps: Vec<_> = (claims.iter())
-            .map(|claim| Step::Delete(self.keys.claim(claim)))
+    async fn delete(&self, connection: &Connection, claims: &[ClaimId]) -> Vec<Reply<Released>> {
+        let releases: Vec<_> = claims.iter().map(|id| self.ledger.release(*id)).collect();
+        let steps: Vec<_> = (releases.iter().flatten())
+            .map(|release| Step::Delete(self.keys.key(&release.slot), release.revision))
             .collect();
-        let outcomes = connection.run(&steps).await;
-        let done = (claims.iter().zip(&outcomes)).filter(|(_, outcome)| outcome.is_ok());
-        self.ledger.forget(done.map(|(claim, _)| claim));
-        outcomes
+        let mut outcomes = connection.run(&steps).await.into_iter();
+        let finish = |release: Option<Release<'_>>| {
+            let Some(release) = release else {
+                return Ok(Released::Absent);
+            };
+            let removed = outcomes.next().ok_or_else(Failure::malformed)??.count > 0;
+            release.answered(removed);
+            Ok(if removed {
+                Released::Removed
+            } else {
+                Released::Absent
+            })
+        };
+        releases.into_iter().map(finish).collect()
     }
 
-    fn maker(&self, key: &KeyValue) -> Option<Maker> {
-        let (_, maker) = self.keys.parse(key.key(), key.lease())?;
-        Some(maker)
+    fn as_lock(&self, key: &KeyValue) -> Option<LockKey> {
+        self.keys.parse(key.key(), key.lease())
     }
 
     /// Any key at the head keeps others out, whoever wrote it.
@@ -106,7 +117,7 @@ impl EtcdStore {
         inspection.held = queue.found.is_some();
         inspection.waiters = usize::try_from(queue.count.max(1) - 1).ok();
         if let Some(head) = &queue.found
-            && let Some(Maker::Fencelock(_)) = self.maker(head)
+            && let Some(LockKey::Fencelock(_)) = self.as_lock(head)
         {
             inspection.number = number(head.create_revision()).ok();
             inspection.holder = Holder::decode(head.value());
@@ -130,7 +141,6 @@ impl Store for EtcdStore {
     }
 
     async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
-        self.ledger.enter(requests.iter().flat_map(Request::claims));
         let mut answers = self.place(&Vec::from_iter(requests)).await;
         // Nothing is left of a request whose lease had expired, so it can go again on a new one.
         let (again, slots): (Vec<_>, Vec<_>) = (requests.iter().zip(&mut answers))
@@ -156,13 +166,9 @@ impl Store for EtcdStore {
     }
 
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
-        let _releasing = self.ledger.releasing(claims);
-        let outcomes = self.delete(&self.members.connection(), claims).await;
-        let released = |outcome: Reply<Outcome>| match outcome?.count {
-            0 => Ok(Released::Absent),
-            _ => Ok(Released::Removed),
-        };
-        outcomes.into_iter().map(released).collect()
+        let ids = Vec::from_iter(claims.iter().map(|claim| claim.id));
+        let replies = self.delete(&self.members.connection(), &ids).await;
+        replies.into_iter().map(|reply| Ok(reply?)).collect()
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
@@ -192,7 +198,7 @@ impl Store for EtcdStore {
         let connection = self.members.connection();
         let mut names = BTreeSet::new();
         let scan = connection.scan(&self.keys, |key, lease| {
-            names.extend(self.keys.parse(key, lease).map(|(name, _)| name));
+            names.extend(self.keys.parse(key, lease).map(LockKey::into_name));
         });
         scan.await?;
         let steps: Vec<_> = (names.iter())
@@ -201,7 +207,7 @@ impl Store for EtcdStore {
         let mut held = Vec::new();
         for (name, queue) in names.into_iter().zip(connection.run(&steps).await) {
             let queue = queue?;
-            if (queue.found.as_ref()).is_some_and(|head| self.maker(head).is_some()) {
+            if (queue.found.as_ref()).is_some_and(|head| self.as_lock(head).is_some()) {
                 held.push((name, self.inspection(&queue)));
             }
         }
@@ -214,28 +220,19 @@ impl Store for EtcdStore {
         let Some(head) = connection.run_one(&step).await?.found else {
             return Ok(false);
         };
-        if self.maker(&head).is_none() {
+        if self.as_lock(&head).is_none() {
             let key = String::from_utf8_lossy(head.key());
             tracing::warn!(?name, ?key, "a key that is not a lock blocks this name");
             return Ok(false);
         }
-        // Go's mutex uses the same key again when it rejoins the queue.
-        let same = Compare::create_revision(head.key(), CompareOp::Equal, head.create_revision());
-        let delete = TxnOp::delete(head.key(), None);
-        let txn = Txn::new().when([same]).and_then([delete]);
-        Ok(connection.txn(txn).await?.succeeded())
+        // By now the holder may have left, and rejoined the queue under the same key.
+        let key = String::from_utf8_lossy(head.key()).into_owned();
+        let step = Step::Delete(key, Some(head.create_revision()));
+        Ok(connection.run_one(&step).await?.count > 0)
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        let connection = self.members.connection();
-        let status = connection
-            .call(|client| async { client.maintenance_client().status().await })
-            .await?;
-        let warning = |alarm: &String| {
-            let alarm = alarm.trim().escape_debug();
-            format!("etcd grants no locks while it reports this: {alarm}.")
-        };
-        Ok(status.errors().iter().map(warning).collect())
+        Ok(warnings::find(&self.members.connection()).await?)
     }
 
     fn stalled(&self) {
@@ -274,13 +271,18 @@ fn guarantees() -> Guarantees {
 }
 
 /// Asks each member in turn. They share `request_timeout`, so a silent one leaves time for the rest.
-async fn first_lease(members: &Members, settings: &Settings) -> Reply<Lease> {
+async fn first_lease(members: &Members, keys: &Keys, settings: &Settings) -> Reply<Lease> {
     let deadline = Moment::now() + settings.request_timeout;
     let mut causes = Vec::new();
     for untried in (1..=members.count()).rev() {
         let share = deadline.since(Moment::now()) / u32::try_from(untried).unwrap_or(u32::MAX);
         let connection = members.connection();
-        match timeout(share, Lease::grant(&connection, settings.ttl)).await {
+        let attempt = async {
+            // etcd grants a lease to anyone, so it takes a read to find out that we are not let in.
+            connection.confirmed_term(keys).await?;
+            Lease::grant(&connection, settings.ttl).await
+        };
+        match timeout(share, attempt).await {
             Ok(Err(Failure::Outage(cause))) => causes.push(cause),
             Ok(reply) => return reply,
             Err(_) => causes.push(format!("no answer within {share:.1?}")),

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use fencelock_core::store::{Claim, ClaimId, Renewed};
+use fencelock_core::store::{Claim, Renewed};
 
 use crate::EtcdStore;
 use crate::batch::Step;
 use crate::connection::Connection;
 use crate::error::Reply;
-use crate::keys::Maker;
+use crate::keys::{LockKey, Slot};
 use crate::lease::Lease;
 
 impl EtcdStore {
@@ -18,6 +18,7 @@ impl EtcdStore {
         lease: &Lease,
         claims: &[Claim],
     ) -> Reply<Vec<Reply<Renewed>>> {
+        let slots: Vec<_> = claims.iter().map(|claim| self.ledger.slot(claim)).collect();
         // The keep-alive would extend the key of a failed release too.
         self.sweep(connection).await?;
         let ((), keys) = tokio::try_join!(
@@ -31,34 +32,31 @@ impl EtcdStore {
         }
 
         // The listing can lag, so only a linearizable read may declare a claim gone.
-        let unlisted = claims.iter().filter(|claim| !listed.contains(&claim.id));
-        let steps: Vec<_> = unlisted
-            .map(|claim| Step::Find(self.keys.claim(claim)))
-            .collect();
+        let unlisted = slots.iter().flatten().filter(|slot| !listed.contains(slot));
+        let steps = Vec::from_iter(unlisted.map(|slot| Step::Find(self.keys.key(slot))));
         let mut reads = connection.run(&steps).await.into_iter();
         let alive = Renewed::Alive(lease.life());
-        let verdict = |claim: &Claim| {
-            if listed.contains(&claim.id) {
-                return Ok(alive);
-            }
-            let key = reads.next().transpose()?.and_then(|read| read.found);
-            let lives = key.is_some_and(|key| key.lease() == lease.id);
-            Ok(if lives { alive } else { Renewed::Gone })
+        let verdict = |slot: &Option<Slot>| match slot {
+            None => Ok(Renewed::Gone),
+            Some(slot) if listed.contains(slot) => Ok(alive),
+            Some(_) => match reads.next().transpose()?.and_then(|read| read.found) {
+                Some(key) if key.lease() == lease.id => Ok(alive),
+                _ => Ok(Renewed::Gone),
+            },
         };
-        Ok(claims.iter().map(verdict).collect())
+        Ok(slots.iter().map(verdict).collect())
     }
 
-    /// Tells the ledger which claims have a key on the lease, and returns their ids.
-    fn audit(&self, lease: &Lease, keys: &[Vec<u8>]) -> HashSet<ClaimId> {
-        let claims: Vec<_> = (keys.iter())
+    /// Reads the lease's keys, and shows them to the ledger.
+    fn audit(&self, lease: &Lease, keys: &[Vec<u8>]) -> HashSet<Slot> {
+        let slots = (keys.iter())
             .filter_map(|key| match self.keys.parse(key, lease.id)? {
-                (name, Maker::Fencelock(id)) => Some(Claim::new(name, id)),
-                (_, Maker::Etcd) => None,
+                LockKey::Fencelock(slot) => Some(slot),
+                LockKey::Etcd(_) => None,
             })
             .collect();
-        let ids = claims.iter().map(|claim| claim.id).collect();
-        self.ledger.seen(claims);
-        ids
+        self.ledger.seen(&slots);
+        slots
     }
 
     /// Deletes the keys of claims that have ended: their release failed, or their acquire

@@ -6,6 +6,7 @@ use fencelock_core::store::{Claim, Waited};
 use crate::batch::last_in_queue;
 use crate::connection::Connection;
 use crate::error::{Failure, Reply};
+use crate::keys::Slot;
 use crate::ledger::Place;
 use crate::{EtcdStore, number};
 
@@ -27,10 +28,10 @@ enum Read {
 
 impl EtcdStore {
     pub(crate) async fn follow(&self, connection: &Connection, claim: &Claim) -> Reply<Waited> {
-        let Some(Place { revision, ahead }) = self.ledger.place(claim) else {
+        let Some((slot, Place { revision, ahead })) = self.ledger.place(claim) else {
             return Ok(Waited::Gone);
         };
-        let look = |read| self.standing(connection, claim, revision, read);
+        let look = |read| self.standing(connection, &slot, revision, read);
         let mut standing = match ahead {
             Some(ahead) => Standing::Behind(ahead),
             None => look(Read::Linearizable).await?,
@@ -48,7 +49,7 @@ impl EtcdStore {
             self.ledger.set_place(claim, place);
             let (mut theirs, mut ours) = tokio::try_join!(
                 connection.watch(ahead),
-                connection.watch(self.keys.claim(claim).into()),
+                connection.watch(self.keys.key(&slot).into()),
             )?;
             // The watches say nothing of what happened before they began.
             let watched = look(Read::Linearizable).await?;
@@ -75,7 +76,7 @@ impl EtcdStore {
     async fn standing(
         &self,
         connection: &Connection,
-        claim: &Claim,
+        slot: &Slot,
         revision: i64,
         read: Read,
     ) -> Reply<Standing> {
@@ -86,8 +87,8 @@ impl EtcdStore {
         // A first key has revision 2, so this bound is never the 0 that means "none".
         let earlier = last_in_queue().with_max_create_revision(revision.saturating_sub(1));
         let txn = Txn::new().and_then([
-            get(self.keys.claim(claim), GetOptions::new().with_keys_only()),
-            get(self.keys.queue(&claim.name), earlier),
+            get(self.keys.key(slot), GetOptions::new().with_keys_only()),
+            get(self.keys.queue(&slot.name), earlier),
         ]);
         let responses = connection.txn(txn).await?.op_responses();
         let [TxnOpResponse::Get(ours), TxnOpResponse::Get(ahead)] = responses.as_slice() else {

@@ -1,0 +1,296 @@
+//! The client's lease, and the keys on it.
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use etcd_client::PutOptions;
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::{Answer, Life, Moment, Renewed, Request};
+use fencelock_core::{ErrorKind, Store};
+use fencelock_etcd::EtcdStore;
+use tokio::task::{block_in_place, spawn_blocking};
+use tokio::time::{sleep, timeout};
+
+use crate::support::*;
+
+pub(crate) async fn ttl_in_force_is_whole_seconds_and_the_servers_minimum(lab: Lab) -> Result<()> {
+    // The minimum is one and a half election timeouts, rounded up.
+    let (_server, url) = private_server(&["--election-timeout", "2500"])?;
+    let mut settings = lab.settings();
+    for (millis, seconds) in [(2000, 4), (4001, 5), (6000, 6)] {
+        settings.ttl = Duration::from_millis(millis);
+        let store = EtcdStore::connect(url.clone(), settings.clone()).await?;
+        assert_eq!(store.settings().ttl, Duration::from_secs(seconds));
+    }
+    settings.ttl = Duration::from_secs(1);
+    let refusal = EtcdStore::connect(url, settings).await.err();
+    assert_eq!(refusal.map(|e| e.kind()), Some(ErrorKind::InvalidConfig));
+    Ok(())
+}
+
+pub(crate) async fn renewal_without_claims_keeps_the_lease(lab: Lab) -> Result<()> {
+    let etcd = plain_client(&lab.url()).await?;
+    let store = EtcdStore::connect(lab.url(), lab.brief_settings()).await?;
+    let first = hold(&store, "a").await?;
+    let lease = lease_of(&etcd, &store, &first).await?;
+    release(&store, &first).await?;
+    for _ in 0..12 {
+        sleep(store.settings().ttl / 8).await;
+        store.renew(&[]).await;
+    }
+    let second = hold(&store, "a").await?;
+    assert_eq!(lease_of(&etcd, &store, &second).await?, lease);
+    Ok(())
+}
+
+pub(crate) async fn life_counts_from_the_sending_of_the_last_keep_alive(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let store = EtcdStore::connect(link.url(), lab.settings()).await?;
+    let held = hold(&store, "a").await?;
+    link.stall_replies();
+    let before = Moment::now();
+    let mut renewal = pin!(renew(&store, &held));
+    stays_pending(renewal.as_mut()).await?;
+    let healed = Moment::now();
+    link.heal();
+    let Renewed::Alive(life @ Life::Since(sent)) = soon(renewal).await?? else {
+        bail!("the claim has no life of the lease's");
+    };
+    ensure!(before <= sent && sent < healed);
+    let answer = try_for(&store, "b").await?;
+    ensure!(matches!(answer, Answer::Granted(_, granted) if granted == life));
+    Ok(())
+}
+
+/// Of two members, the leader goes on answering keep-alives for a while after the other has gone
+/// silent, just as a deposed leader does.
+pub(crate) async fn keep_alive_without_a_quorum_does_not_count(lab: Lab) -> Result<()> {
+    let peer = |port: &TcpListener| anyhow::Ok(format!("http://{}", port.local_addr()?));
+    let peers = {
+        let ports = (
+            TcpListener::bind("127.0.0.1:0")?,
+            TcpListener::bind("127.0.0.1:0")?,
+        );
+        [peer(&ports.0)?, peer(&ports.1)?]
+    };
+    let start = |index: usize| {
+        let flags = [
+            format!("--name=m{index}"),
+            format!("--listen-peer-urls={}", peers[index]),
+            format!("--initial-advertise-peer-urls={}", peers[index]),
+            format!("--initial-cluster=m0={},m1={}", peers[0], peers[1]),
+        ];
+        spawn_blocking(move || private_server(&flags.each_ref().map(String::as_str)))
+    };
+    let (first, second) = tokio::try_join!(start(0), start(1))?;
+    let (mut leader, mut follower) = (first?, second?);
+    let status = plain_client(&leader.1).await?.status().await?;
+    if status.header().map(|header| header.member_id()) != Some(status.leader()) {
+        std::mem::swap(&mut leader, &mut follower);
+    }
+    let store = EtcdStore::connect(leader.1.clone(), lab.settings()).await?;
+    let held = hold(&store, "a").await?;
+
+    block_in_place(|| follower.0.freeze());
+    let renewed = timeout(Duration::from_secs(3), renew(&store, &held)).await;
+    ensure!(!matches!(renewed, Ok(Ok(_))), "{renewed:?}");
+    // Once the member has stepped down, it says so rather than hold the call.
+    eventually("a refusal for want of a leader", || async {
+        let answer = timeout(Duration::from_secs(1), try_for(&store, "b")).await;
+        Ok(matches!(answer, Ok(Err(error)) if error.cause().contains("no leader")))
+    })
+    .await?;
+
+    follower.0.thaw();
+    eventually("a renewal with the quorum back", || async {
+        Ok(matches!(renew(&store, &held).await, Ok(Renewed::Alive(_))))
+    })
+    .await
+}
+
+pub(crate) async fn holder_is_told_when_the_server_is_frozen_past_ttl(lab: Lab) -> Result<()> {
+    let (server, url) = private_server(&[])?;
+    let locks = lab.client_with(url.clone(), lab.brief_settings()).await?;
+    let guard = locks.lock("a").await?;
+    block_in_place(|| server.freeze());
+    soon(guard.lost()).await?;
+    server.thaw();
+    let other = lab.client_with(url, lab.settings()).await?;
+    let next = soon(other.lock("a")).await??;
+    ensure!(!guard.is_held() && next.token() > guard.token());
+    Ok(())
+}
+
+pub(crate) async fn claims_of_an_ended_lease_are_gone_and_a_new_lease_follows(
+    lab: Lab,
+) -> Result<()> {
+    let mut etcd = plain_client(&lab.url()).await?;
+    let store = EtcdStore::connect(lab.url(), lab.settings()).await?;
+
+    // An acquire is the first to find out.
+    let old = hold(&store, "a").await?;
+    let lease = lease_of(&etcd, &store, &old).await?;
+    etcd.lease_revoke(lease).await?;
+    let new = hold(&store, "b").await?;
+    soon(store.disturbed()).await?;
+    let verdicts = store.renew(&[old, new.clone()]).await;
+    ensure!(
+        matches!(verdicts[..], [Ok(Renewed::Gone), Ok(Renewed::Alive(_))]),
+        "{verdicts:?}"
+    );
+
+    // A renewal is.
+    let lease = lease_of(&etcd, &store, &new).await?;
+    etcd.lease_revoke(lease).await?;
+    assert_eq!(renew(&store, &new).await?, Renewed::Gone);
+    hold(&store, "b").await.map(drop)
+}
+
+pub(crate) async fn close_revokes_the_lease(lab: Lab) -> Result<()> {
+    let mut etcd = plain_client(&lab.url()).await?;
+    let link = lab.link().await?;
+    let store = EtcdStore::connect(link.url(), lab.settings()).await?;
+    let held = hold(&store, "a").await?;
+    let lease = lease_of(&etcd, &store, &held).await?;
+    renew(&store, &held).await?;
+    store.close().await;
+    assert_eq!(etcd.lease_time_to_live(lease, None).await?.ttl(), -1);
+    eventually("the connection closes", || async {
+        Ok(link.connections() == 0)
+    })
+    .await
+}
+
+pub(crate) async fn renewal_sweeps_a_key_that_arrived_after_its_release(lab: Lab) -> Result<()> {
+    let mut etcd = plain_client(&lab.url()).await?;
+    let store = EtcdStore::connect(lab.url(), lab.settings()).await?;
+    let (kept, late) = (hold(&store, "a").await?, hold(&store, "b").await?);
+    let on_lease = PutOptions::new().with_lease(lease_of(&etcd, &store, &late).await?);
+    let key = key_of(&etcd, &store, &late).await?;
+    release(&store, &late).await?;
+    etcd.put(key, "", Some(on_lease)).await?;
+    // Core names no claim whose acquire it has yet to hear about.
+    store.renew(&[]).await;
+    ensure!(stored(&etcd, &store, &late).await?.is_none());
+    release(&store, &kept).await
+}
+
+pub(crate) async fn renewal_sweeps_the_key_of_a_failed_release(lab: Lab) -> Result<()> {
+    let etcd = plain_client(&lab.url()).await?;
+    let link = lab.link().await?;
+    let store = EtcdStore::connect(link.url(), lab.settings()).await?;
+    let held = hold(&store, "a").await?;
+    link.refuse();
+    eventually("the link is down", || async { Ok(link.connections() == 0) }).await?;
+    ensure!(release(&store, &held).await.is_err());
+    ensure!(stored(&etcd, &store, &held).await?.is_some());
+    link.heal();
+    store.renew(&[]).await;
+    ensure!(stored(&etcd, &store, &held).await?.is_none());
+    Ok(())
+}
+
+/// etcd walks over every key that a name ever had, until the next compaction.
+pub(crate) async fn name_that_is_locked_again_gets_the_same_key(lab: Lab) -> Result<()> {
+    let etcd = plain_client(&lab.url()).await?;
+    let store = EtcdStore::connect(lab.url(), lab.settings()).await?;
+    let mut keys = BTreeSet::new();
+    let mut held = hold(&store, "a").await?;
+    for _ in 0..20 {
+        let next = join(&store, "a").await?;
+        keys.insert(key_of(&etcd, &store, &next).await?);
+        assert_eq!(try_for(&store, "a").await?, Answer::Busy);
+        release(&store, &held).await?;
+        renew(&store, &next).await?;
+        held = next;
+    }
+    assert_eq!(keys.len(), 2, "{keys:?}");
+    release(&store, &held).await
+}
+
+pub(crate) async fn late_release_leaves_the_clients_next_claim_alone(lab: Lab) -> Result<()> {
+    let etcd = plain_client(&lab.url()).await?;
+    let link = lab.link().await?;
+    let store = EtcdStore::connect(link.url(), lab.settings()).await?;
+    let first = [hold(&store, "a").await?];
+    let old_key = key_of(&etcd, &store, &first[0]).await?;
+    link.strand();
+    let mut late = store.release(&first);
+    stays_pending(pin!(&mut late)).await?;
+    store.stalled();
+    soon(release(&store, &first[0])).await??;
+    let second = hold(&store, "a").await?;
+    assert_ne!(key_of(&etcd, &store, &second).await?, old_key);
+    link.heal();
+    only(soon(late).await?)?;
+    release(&store, &second).await
+}
+
+pub(crate) async fn sweep_leaves_a_release_in_flight_alone(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let store = EtcdStore::connect(link.url(), lab.settings()).await?;
+    let held = hold(&store, "a").await?;
+    link.strand();
+    let mut releasing = pin!(release(&store, &held));
+    stays_pending(releasing.as_mut()).await?;
+    store.stalled();
+    soon(store.renew(&[])).await?;
+    link.heal();
+    soon(releasing).await?
+}
+
+pub(crate) async fn sweep_leaves_an_acquire_in_flight_alone(lab: Lab) -> Result<()> {
+    let etcd = plain_client(&lab.url()).await?;
+    let (first, second) = (lab.link().await?, lab.link().await?);
+    let mut url = first.url();
+    url.hosts.extend(second.url().hosts);
+    let store = EtcdStore::connect(url, lab.settings()).await?;
+    first.stall_replies();
+    let claim = claim("a")?;
+    let requests = [Request::Queue(claim.clone())];
+    let mut acquiring = store.acquire(&requests);
+    stays_pending(pin!(&mut acquiring)).await?;
+    eventually("the key is written", || async {
+        Ok(stored(&etcd, &store, &claim).await?.is_some())
+    })
+    .await?;
+    store.stalled();
+    soon(store.renew(&[])).await?;
+    first.heal();
+    ensure!(matches!(only(soon(acquiring).await?)?, Answer::Granted(..)));
+    release(&store, &claim).await
+}
+
+/// Their keys are more than etcd-client accepts in a listing of the lease.
+pub(crate) async fn renewal_finds_one_removed_and_one_stray_key_among_100_000(
+    lab: Lab,
+) -> Result<()> {
+    let (_server, url) = private_server(&[])?;
+    let mut etcd = plain_client(&url).await?;
+    let mut settings = lab.settings();
+    settings.ttl = Duration::from_secs(600);
+    let store = EtcdStore::connect(url, settings).await?;
+    let claims = (0..100_000).map(|n| claim(&format!("order:{n:06}")));
+    let claims = claims.collect::<Result<Vec<_>>>()?;
+    for part in claims.chunks(100) {
+        let answer = only(store.acquire(&[Request::Try(part.to_vec())]).await)?;
+        ensure!(matches!(answer, Answer::Granted(..)));
+    }
+    let stray = claim("stray")?;
+    let on_lease = PutOptions::new().with_lease(lease_of(&etcd, &store, &claims[0]).await?);
+    let key = path(&store, &format!("stray/{}", stray.id));
+    etcd.put(key, "", Some(on_lease)).await?;
+    let removed = key_of(&etcd, &store, &claims[77_777]).await?;
+    etcd.delete(removed, None).await?;
+
+    let verdicts = store.renew(&claims).await;
+    assert_eq!(verdicts.len(), claims.len());
+    for (index, verdict) in verdicts.into_iter().enumerate() {
+        assert_eq!(verdict? == Renewed::Gone, index == 77_777, "claim {index}");
+    }
+    ensure!(stored(&etcd, &store, &stray).await?.is_none());
+    Ok(())
+}

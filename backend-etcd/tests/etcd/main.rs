@@ -1,0 +1,62 @@
+//! The conformance suite on a real etcd, and a case for each trap that only etcd has.
+
+mod leases;
+mod members;
+mod neighbours;
+mod support;
+mod transactions;
+mod waiting;
+
+use std::process::ExitCode;
+
+use fencelock_conformance::Target;
+use fencelock_etcd::EtcdStore;
+use fencelock_testbed::{Kind, source};
+
+/// Adds each function as a case of the same name.
+macro_rules! with_cases {
+    ($target:expr, $($module:ident::$case:ident,)*) => {
+        $target$(.case(stringify!($case), $module::$case))*
+    };
+}
+
+fn main() -> ExitCode {
+    let target = Target::new("etcd", source(Kind::Etcd), EtcdStore::connect);
+    fencelock_conformance::run([with_cases!(
+        target.litter(support::litter),
+        leases::ttl_in_force_is_whole_seconds_and_the_servers_minimum,
+        leases::renewal_without_claims_keeps_the_lease,
+        leases::life_counts_from_the_sending_of_the_last_keep_alive,
+        leases::keep_alive_without_a_quorum_does_not_count,
+        leases::holder_is_told_when_the_server_is_frozen_past_ttl,
+        leases::claims_of_an_ended_lease_are_gone_and_a_new_lease_follows,
+        leases::close_revokes_the_lease,
+        leases::renewal_sweeps_a_key_that_arrived_after_its_release,
+        leases::renewal_sweeps_the_key_of_a_failed_release,
+        leases::name_that_is_locked_again_gets_the_same_key,
+        leases::late_release_leaves_the_clients_next_claim_alone,
+        leases::sweep_leaves_a_release_in_flight_alone,
+        leases::sweep_leaves_an_acquire_in_flight_alone,
+        leases::renewal_finds_one_removed_and_one_stray_key_among_100_000,
+        members::connect_passes_over_a_dead_or_silent_member,
+        members::dead_member_fails_one_call,
+        members::second_report_of_one_stall_does_not_lead_back_to_it,
+        members::credentials_are_used_and_never_shown,
+        neighbours::claim_is_stored_as_documented,
+        neighbours::etcds_own_mutex_and_ours_exclude_each_other,
+        neighbours::force_removes_a_holder_of_etcds_own_mutex,
+        neighbours::force_and_list_take_no_other_data_for_a_lock,
+        transactions::batch_takes_as_few_transactions_as_the_budget_allows,
+        transactions::busy_try_writes_nothing,
+        transactions::try_of_1000_longest_names_takes_all_or_leaves_none,
+        transactions::lower_limit_of_operations_fails_only_what_cannot_fit,
+        transactions::space_alarm_stops_nested_writes_too,
+        transactions::full_database_refuses_new_locks_and_keeps_held_ones,
+        waiting::waiter_whose_key_is_gone_is_not_granted_an_empty_queue,
+        waiting::waiter_is_woken_when_its_lease_ends,
+        waiting::waiter_goes_on_waiting_when_the_one_ahead_withdraws,
+        waiting::compaction_hides_no_release,
+        waiting::waits_share_one_stream_and_leave_no_watch_when_dropped,
+        waiting::wait_moves_off_a_connection_that_stalled,
+    )])
+}

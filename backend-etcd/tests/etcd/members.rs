@@ -1,0 +1,89 @@
+//! Reaching the cluster. Links to one server stand in for its members.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::{Lab, Link};
+use fencelock_core::store::{Secret, StoreUrl};
+use fencelock_core::{ErrorKind, Store};
+use fencelock_etcd::EtcdStore;
+
+use crate::support::*;
+
+async fn two_members(lab: &Lab) -> Result<(Link, Link, StoreUrl)> {
+    let (first, second) = (lab.link().await?, lab.link().await?);
+    let mut url = first.url();
+    url.hosts.extend(second.url().hosts);
+    Ok((first, second, url))
+}
+
+pub(crate) async fn connect_passes_over_a_dead_or_silent_member(lab: Lab) -> Result<()> {
+    for fault in [Link::refuse, Link::stall] {
+        let (first, second, url) = two_members(&lab).await?;
+        fault(&first);
+        let store = EtcdStore::connect(url.clone(), lab.settings()).await?;
+        release(&store, &hold(&store, "a").await?).await?;
+
+        fault(&second);
+        let mut settings = lab.settings();
+        settings.request_timeout = Duration::from_millis(500);
+        let connected = soon(EtcdStore::connect(url.clone(), settings)).await?;
+        let error = connected.err().context("connected to nothing")?;
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
+        ensure!(error.to_string().contains(&url.to_string()), "{error}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn dead_member_fails_one_call(lab: Lab) -> Result<()> {
+    let (first, second, url) = two_members(&lab).await?;
+    let store = EtcdStore::connect(url, lab.settings()).await?;
+    let held = hold(&store, "a").await?;
+    assert_eq!(second.connections(), 0);
+    first.refuse();
+    let mut failures = 0;
+    for _ in 0..20 {
+        failures += usize::from(store.inspect(&held.name).await.is_err());
+    }
+    assert_eq!(failures, 1);
+    release(&store, &held).await
+}
+
+pub(crate) async fn second_report_of_one_stall_does_not_lead_back_to_it(lab: Lab) -> Result<()> {
+    let (first, _second, url) = two_members(&lab).await?;
+    let mut settings = lab.settings();
+    settings.request_timeout = Duration::from_secs(60);
+    settings.ttl *= 10;
+    let store = EtcdStore::connect(url, settings).await?;
+    first.stall();
+    store.stalled();
+    let held = soon(hold(&store, "a")).await??;
+    store.stalled();
+    soon(release(&store, &held)).await?
+}
+
+pub(crate) async fn credentials_are_used_and_never_shown(lab: Lab) -> Result<()> {
+    let (_server, url) = private_server(&["--bcrypt-cost", "4"])?;
+    let connect = |password: Option<&str>| {
+        let mut url = url.clone();
+        url.user = password.map(|_| "root".to_owned());
+        url.password = password.map(Secret::new);
+        EtcdStore::connect(url, lab.settings())
+    };
+    let error = connect(Some("sesame")).await.err().context("ignored")?;
+    assert_eq!(error.kind(), ErrorKind::InvalidConfig, "{error}");
+
+    let mut etcd = plain_client(&url).await?;
+    etcd.user_add("root", "sesame", None).await?;
+    etcd.role_add("root").await?;
+    etcd.user_grant_role("root", "root").await?;
+    etcd.auth_enable().await?;
+    for password in [Some("not sesame"), None] {
+        let error = connect(password).await.err().context("let in")?;
+        assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
+        ensure!(!format!("{error:?}").contains("sesame"));
+    }
+    let store = connect(Some("sesame")).await?;
+    ensure!(!format!("{store:?} {}", store.describe()).contains("sesame"));
+    release(&store, &hold(&store, "a").await?).await
+}
