@@ -42,10 +42,10 @@ impl Connection {
              lock_wait_timeout = {blocked}, innodb_lock_wait_timeout = {blocked}, \
              sql_select_limit = 1000000 \
              /*M!100101 , max_statement_time = 0 */ /*!50708 , max_execution_time = 0 */; \
-             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE"
+             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE; \
+             DO GET_LOCK({marker}, 0)"
         );
-        connection.query(setup).await?;
-        match connection.query(format!("DO GET_LOCK({marker}, 0)")).await {
+        match connection.query(setup).await {
             // Galera refuses `GET_LOCK`. The checks that follow say so in better words.
             Ok(_) | Err(Failure::Refused(1235, _)) => Ok(connection),
             Err(failure) => Err(failure),

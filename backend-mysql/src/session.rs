@@ -4,8 +4,10 @@
 //! still waits for the reply. So a dropped future never abandons a query, and a release never
 //! overtakes the attempt that it withdraws.
 
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use fencelock_core::store::{Moment, Released};
@@ -174,11 +176,8 @@ struct Pending<T> {
 impl<T> Future for Pending<T> {
     type Output = Result<T>;
 
-    fn poll(
-        mut self: std::pin::Pin<&mut Self>,
-        context: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<Result<T>> {
-        let answer = std::pin::Pin::new(&mut self.answer).poll(context);
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let answer = Pin::new(&mut self.answer).poll(context);
         let end = || self.state.end.get_or_init(closed).clone();
         answer.map(|answer| answer.unwrap_or_else(|_| Err(end())))
     }

@@ -1,0 +1,168 @@
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::{Answer, Life, Moment, Released, Renewed, Request};
+use futures_util::FutureExt;
+use tokio::time::timeout;
+
+use crate::support::{Client, DEADLINE, Sql, claim, key};
+
+fn is_granted(answer: &fencelock_core::Result<Answer>) -> bool {
+    matches!(answer, Ok(Answer::Granted(..)))
+}
+
+pub(crate) async fn batch_is_one_flight_and_rolls_back_only_what_was_busy(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let (client, other) = (
+        Client::at(&lab, link.url()).await?,
+        Client::new(&lab).await?,
+    );
+    let claims: Vec<_> = (0..64)
+        .map(|n| claim(&format!("n{n}")))
+        .collect::<Result<_>>()?;
+    let requests: Vec<_> = claims.iter().cloned().map(Request::Queue).collect();
+    // One flight in some thousands also starts a new block of tokens.
+    let mut flights = Vec::new();
+    for _ in 0..2 {
+        let before = link.flights();
+        ensure!(client.0.acquire(&requests).await.iter().all(is_granted));
+        let released = client.0.release(&claims).await;
+        ensure!(released.iter().all(|r| matches!(r, Ok(Released::Removed))));
+        flights.push(link.flights() - before);
+    }
+    ensure!(flights.contains(&2), "{flights:?}");
+
+    other.take("b").await?;
+    let blocked = Request::Try(vec![claim("a")?, claim("b")?, claim("c")?]);
+    let free = Request::Try(vec![claim("d")?, claim("e")?]);
+    let answers = client.0.acquire(&[blocked, free]).await;
+    ensure!(matches!(answers[0], Ok(Answer::Busy)) && is_granted(&answers[1]));
+    for (name, held) in [("a", false), ("c", false), ("d", true), ("e", true)] {
+        ensure!(other.is_busy(name).await? == held, "{name}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn dropped_acquire_is_withdrawn_and_spares_other_locks(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let (client, other) = (
+        Client::at(&lab, link.url()).await?,
+        Client::new(&lab).await?,
+    );
+    let (kept, _) = client.take("kept").await?;
+
+    link.stall();
+    let late = [claim("late")?];
+    let request = [Request::Try(late.to_vec())];
+    ensure!(client.0.acquire(&request).now_or_never().is_none());
+    ensure!(client.0.release(&late).now_or_never().is_none());
+    link.heal();
+
+    // The renewal follows both on the same connection.
+    ensure!(client.renew(&kept).await? == Renewed::Alive(Life::Fresh));
+    other.cycle("late").await?;
+    ensure!(other.is_busy("kept").await?);
+    Ok(())
+}
+
+pub(crate) async fn killed_connection_disturbs_and_its_claims_are_gone(lab: Lab) -> Result<()> {
+    let (client, mut sql) = (Client::new(&lab).await?, Sql::connect(&lab.url()).await?);
+    let (held, low) = client.take("a").await?;
+    ensure!(client.0.disturbed().now_or_never().is_none());
+    let key = key(&lab, "a");
+    sql.run(&format!("KILL IS_USED_LOCK({key})")).await?;
+    ensure!(sql.is_true(&format!("GET_LOCK({key}, 20)")).await?);
+
+    // Any call finds the connection broken.
+    ensure!(client.0.inspect(&held.name).await.is_err());
+    timeout(DEADLINE, client.0.disturbed()).await?;
+    ensure!(client.renew(&held).await? == Renewed::Gone);
+    ensure!(matches!(
+        client.0.release(&[held]).await[..],
+        [Ok(Released::Absent)]
+    ));
+    ensure!(sql.is_true(&format!("RELEASE_LOCK({key})")).await?);
+    ensure!(client.cycle("a").await? > low);
+    Ok(())
+}
+
+pub(crate) async fn new_locks_pass_a_silent_connection(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let (client, other) = (
+        Client::at(&lab, link.url()).await?,
+        Client::new(&lab).await?,
+    );
+    let (old, _) = client.take("old").await?;
+    link.strand();
+    ensure!(client.renew(&old).await.is_err());
+    client.0.stalled();
+
+    let (new, _) = timeout(DEADLINE, client.take("new")).await??;
+    let renewed = client.0.renew(&[old.clone(), new.clone()]).await;
+    ensure!(
+        matches!(renewed[..], [Err(_), Ok(Renewed::Alive(_))]),
+        "{renewed:?}"
+    );
+
+    // The silent connection was not closed, which would have freed its lock.
+    link.heal();
+    ensure!(client.renew(&old).await? == Renewed::Alive(Life::Fresh));
+    ensure!(other.is_busy("old").await?);
+    client.release(&old).await?;
+    client.release(&new).await?;
+    eventually("the stand-in connection closes", || async {
+        client.0.renew(&[]).await;
+        Ok(link.connections() == 1)
+    })
+    .await
+}
+
+pub(crate) async fn silent_holder_lasts_the_ttl_that_is_reported(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let mut settings = lab.settings();
+    settings.ttl = Duration::from_millis(2100);
+    let other = Client::new(&lab).await?;
+    let client = Client::with(&lab, link.url(), settings).await?;
+    let ttl = client.0.settings().ttl;
+    ensure!(ttl == Duration::from_secs(3));
+
+    let called = Moment::now();
+    let (held, _) = client.take("a").await?;
+    link.stall();
+    other.granted(&other.queue("a").await?).await?;
+    ensure!(
+        called.elapsed() >= ttl,
+        "freed after {:?}",
+        called.elapsed()
+    );
+    eventually("the holder gives its connection up", || async {
+        Ok(client.renew(&held).await.ok() == Some(Renewed::Gone))
+    })
+    .await
+}
+
+pub(crate) async fn ten_thousand_locks_share_one_connection(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let (client, other) = (
+        Client::at(&lab, link.url()).await?,
+        Client::new(&lab).await?,
+    );
+    let claims: Vec<_> = (0..10_000)
+        .map(|n| claim(&format!("n{n}")))
+        .collect::<Result<_>>()?;
+    let requests: Vec<_> = claims.iter().cloned().map(Request::Queue).collect();
+    ensure!(client.0.acquire(&requests).await.iter().all(is_granted));
+    ensure!(link.connections() == 1);
+
+    let before = link.flights();
+    let renewed = client.0.renew(&claims).await;
+    ensure!(renewed.iter().all(|r| matches!(r, Ok(Renewed::Alive(_)))));
+    ensure!(link.flights() == before + 1);
+    ensure!(other.is_busy("n0").await? && other.is_busy("n9999").await?);
+
+    let released = client.0.release(&claims).await;
+    ensure!(released.iter().all(|r| matches!(r, Ok(Released::Removed))));
+    other.cycle("n0").await?;
+    other.cycle("n9999").await.map(drop)
+}

@@ -1,0 +1,92 @@
+//! The conformance suite on MariaDB and on MySQL, and a case for each of their traps.
+
+mod connections;
+mod names;
+mod servers;
+mod support;
+mod tokens;
+mod waiting;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use fencelock_conformance::{Source, Target};
+use fencelock_mysql::MySqlStore;
+use fencelock_testbed::{Kind, Server};
+
+/// Adds cases under the names of their functions. With a `Kind`, they start servers of their own.
+macro_rules! cases {
+    ($target:ident, $module:ident: $($case:ident),+ $(,)?) => {
+        $($target = $target.case(stringify!($case), $module::$case);)+
+    };
+    ($target:ident, $module:ident($kind:ident): $($case:ident),+ $(,)?) => {
+        $($target = $target.case(stringify!($case), move |lab| $module::$case(lab, $kind));)+
+    };
+}
+
+fn main() -> ExitCode {
+    fencelock_conformance::run([
+        target("mariadb", Kind::MariaDb),
+        target("mysql", Kind::MySql),
+    ])
+}
+
+fn target(name: &'static str, kind: Kind) -> Target {
+    let mut target = Target::new(name, source(kind), MySqlStore::connect).litter(support::litter);
+    cases!(target, names:
+        plain_get_lock_and_ours_exclude_each_other,
+        names_that_the_server_would_confuse_stay_distinct,
+        hashed_name_is_the_documented_expression,
+        litter_check_sees_a_held_lock,
+    );
+    cases!(target, waiting:
+        two_claims_of_one_client_never_share_a_lock,
+        back_to_back_claims_are_granted_in_call_order,
+        renewed_waiter_keeps_its_place_through_dropped_waits,
+        withdrawal_that_races_with_the_grant_frees_the_lock,
+        cancelled_waits_take_no_lock_and_leave_no_connection,
+        waiters_past_the_bound_keep_their_order_and_pass_nobody,
+        waiter_polls_while_every_seat_holds_a_lock,
+        crosswise_tries_are_busy_and_keep_their_own,
+        grant_on_a_silent_connection_is_not_renewed,
+    );
+    cases!(target, connections:
+        batch_is_one_flight_and_rolls_back_only_what_was_busy,
+        dropped_acquire_is_withdrawn_and_spares_other_locks,
+        killed_connection_disturbs_and_its_claims_are_gone,
+        new_locks_pass_a_silent_connection,
+        silent_holder_lasts_the_ttl_that_is_reported,
+        ten_thousand_locks_share_one_connection,
+    );
+    cases!(target, tokens(kind):
+        tokens_rise_across_kills_whatever_the_server_defaults,
+        tokens_rise_past_the_ceiling_and_a_dropped_table,
+    );
+    cases!(target, servers(kind):
+        replica_is_refused_with_the_reason,
+        demoted_primary_grants_and_renews_nothing,
+        wrong_password_is_denied_and_the_right_one_works,
+        missing_privilege_gives_a_statement_that_works,
+        waiter_polls_when_the_server_refuses_a_connection,
+        withdrawal_after_a_restart_interrupts_no_stranger,
+        risky_settings_are_warned_of,
+    );
+    if kind == Kind::MariaDb {
+        cases!(target, servers: galera_node_is_refused_with_the_reason);
+    }
+    target
+}
+
+/// The usual source, with what the litter check needs: MariaDB does not show its locks by default.
+fn source(kind: Kind) -> Source {
+    const SHOW_LOCKS: &[&str] = &[
+        "--performance-schema=ON",
+        "--performance-schema-instrument=wait/lock/metadata/sql/mdl=ON",
+    ];
+    match fencelock_testbed::source(kind) {
+        Source::Start(_) => Source::Start(Arc::new(move || {
+            Ok(Box::new(Server::start_with(kind, SHOW_LOCKS)?))
+        })),
+        other => other,
+    }
+}

@@ -1,0 +1,81 @@
+use anyhow::{Result, ensure};
+use fencelock_conformance::Lab;
+use fencelock_testbed::Kind;
+
+use crate::support::{Client, Sql, restart, start};
+
+/// Spends this many values of the counter that tokens are made from.
+fn burn(count: u32) -> String {
+    format!("DO BENCHMARK({count}, UUID_SHORT())")
+}
+
+pub(crate) async fn tokens_rise_across_kills_whatever_the_server_defaults(
+    lab: Lab,
+    kind: Kind,
+) -> Result<()> {
+    const UNHELPFUL: &[&str] = &[
+        "--server-id=255",
+        "--autocommit=0",
+        "--sql-mode=ANSI,TRADITIONAL,NO_BACKSLASH_ESCAPES,NO_UNSIGNED_SUBTRACTION",
+        "--transaction-isolation=SERIALIZABLE",
+        "--default-storage-engine=MEMORY",
+        "--loose-max-statement-time=0.2",
+        "--loose-max-execution-time=200",
+    ];
+    let (mut server, url) = start(kind, UNHELPFUL).await?;
+    let client = Client::at(&lab, url.clone()).await?;
+    // A year ahead, so that the clock cannot hide a row that did not last.
+    let ahead = "UPDATE fencelock_tokens SET reserved = reserved + 31536000000000, ceiling = 0";
+    let mut sql = Sql::connect(&url).await?;
+    sql.run(&format!("{ahead}; COMMIT")).await?;
+
+    let mut last = 0;
+    for _ in 0..4 {
+        let other = Client::at(&lab, url.clone()).await?;
+        let (held, first) = other.take("a").await?;
+        // The old client's first call finds its connection broken.
+        client.0.inspect(&held.name).await.ok();
+        let claim = client.queue("a").await?;
+        // Longer than the server lets a statement run.
+        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+        other.release(&held).await?;
+        let second = client.granted(&claim).await?;
+        ensure!(last < first && first < second, "{last}, {first}, {second}");
+        ensure!(second < 1 << 55);
+        last = second;
+        server = restart(server).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn tokens_rise_past_the_ceiling_and_a_dropped_table(
+    lab: Lab,
+    kind: Kind,
+) -> Result<()> {
+    let (_server, url) = start(kind, &[]).await?;
+    let clients = [
+        Client::at(&lab, url.clone()).await?,
+        Client::at(&lab, url.clone()).await?,
+    ];
+    let mut sql = Sql::connect(&url).await?;
+    let mut last = 0;
+    for client in clients.iter().cycle().take(40) {
+        sql.run(&burn(3000)).await?;
+        let number = client.cycle("a").await?;
+        ensure!(number > last, "{number} after {last}");
+        let is_covered =
+            format!("{number} <= ceiling AND ceiling <= reserved FROM fencelock_tokens");
+        ensure!(sql.is_true(&is_covered).await?);
+        last = number;
+    }
+
+    // From here on tokens rest on the clock, which they had run ahead of.
+    let lead = format!("GREATEST({last} / 1e6 - UNIX_TIMESTAMP(NOW(6)), 0)");
+    sql.run(&format!(
+        "DO SLEEP({lead} + 0.1); DROP TABLE fencelock_tokens"
+    ))
+    .await?;
+    ensure!(clients[0].take("a").await.is_err());
+    ensure!(clients[1].cycle("a").await? > last);
+    Ok(())
+}

@@ -1,0 +1,183 @@
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::{Life, Moment, Renewed, Waited};
+use futures_util::future::try_join_all;
+use tokio::time::timeout;
+use tokio::try_join;
+
+use crate::support::{Client, with_max_connections};
+
+const GLANCE: Duration = Duration::from_millis(200);
+
+pub(crate) async fn two_claims_of_one_client_never_share_a_lock(lab: Lab) -> Result<()> {
+    let client = Client::new(&lab).await?;
+    let (first, low) = client.take("a").await?;
+    ensure!(client.is_busy("a").await?);
+    let second = client.queue("a").await?;
+    client.release(&first).await?;
+    ensure!(client.granted(&second).await? > low);
+    ensure!(client.is_busy("a").await?);
+    client.release(&second).await?;
+    // Had any connection taken it twice, one release would not have freed it.
+    Client::new(&lab).await?.cycle("a").await.map(drop)
+}
+
+pub(crate) async fn back_to_back_claims_are_granted_in_call_order(lab: Lab) -> Result<()> {
+    let clients = [Client::new(&lab).await?, Client::new(&lab).await?];
+    for _ in 0..20 {
+        let (held, mut last) = clients[0].take("a").await?;
+        let mut queue = Vec::new();
+        for index in [0, 0, 1, 0, 1, 1, 0, 1] {
+            queue.push((&clients[index], clients[index].queue("a").await?));
+        }
+        clients[0].release(&held).await?;
+        for (client, claim) in queue {
+            let number = client.granted(&claim).await?;
+            ensure!(number > last, "{number} after {last}");
+            last = number;
+            client.release(&claim).await?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn renewed_waiter_keeps_its_place_through_dropped_waits(lab: Lab) -> Result<()> {
+    let patient = Client::new(&lab).await?;
+    let brief = Client::with(&lab, lab.url(), lab.brief_settings()).await?;
+    let (held, _) = patient.take("a").await?;
+    let first = brief.queue("a").await?;
+    let second = patient.queue("a").await?;
+
+    let (queued, mut renewed) = (Moment::now(), Moment::now());
+    while renewed.since(queued) < brief.0.settings().ttl * 2 {
+        ensure!(timeout(GLANCE, brief.0.wait(&first)).await.is_err());
+        // A busy machine may make one renewal late, which core answers with another.
+        if let Ok(answer) = brief.renew(&first).await {
+            ensure!(answer == Renewed::Alive(Life::Fresh), "{answer:?}");
+            renewed = Moment::now();
+        }
+    }
+    patient.release(&held).await?;
+    brief.granted(&first).await?;
+    brief.release(&first).await?;
+    patient.granted(&second).await.map(drop)
+}
+
+pub(crate) async fn withdrawal_that_races_with_the_grant_frees_the_lock(lab: Lab) -> Result<()> {
+    let (holder, waiter) = (Client::new(&lab).await?, Client::new(&lab).await?);
+    for _ in 0..200 {
+        let (held, _) = holder.take("a").await?;
+        let waiting = waiter.queue("a").await?;
+        try_join!(holder.release(&held), waiter.release(&waiting))?;
+        waiter.cycle("a").await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn cancelled_waits_take_no_lock_and_leave_no_connection(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let holder = Client::new(&lab).await?;
+    let client = Client::at(&lab, with_max_connections(&link.url(), 4)?).await?;
+    let baseline = link.connections();
+    let (held, _) = holder.take("a").await?;
+
+    let mut waiting = Vec::new();
+    for _ in 0..100 {
+        waiting.push(client.queue("a").await?);
+    }
+    ensure!(link.connections() == baseline + 2, "{}", link.connections());
+    client.cycle("other").await?;
+    // Each withdrawal hands its connection to the next in line.
+    for claim in &waiting {
+        client.release(claim).await?;
+    }
+    holder.release(&held).await?;
+    holder.cycle("a").await?;
+    eventually("the waiters' connections close", || async {
+        Ok(link.connections() == baseline)
+    })
+    .await
+}
+
+pub(crate) async fn waiters_past_the_bound_keep_their_order_and_pass_nobody(
+    lab: Lab,
+) -> Result<()> {
+    let other = Client::new(&lab).await?;
+    let client = Client::at(&lab, with_max_connections(&lab.url(), 3)?).await?;
+    ensure!(client.0.guarantees().max_ordered_waiters == Some(1));
+    let (held, _) = other.take("a").await?;
+    let mut queue = vec![(&client, client.queue("a").await?)];
+    queue.push((&other, other.queue("a").await?));
+    for _ in 0..10 {
+        queue.push((&client, client.queue("a").await?));
+    }
+    other.release(&held).await?;
+    for (owner, claim) in queue {
+        ensure!(client.is_busy("a").await?, "a try passed the queue");
+        owner.granted(&claim).await?;
+        owner.release(&claim).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn waiter_polls_while_every_seat_holds_a_lock(lab: Lab) -> Result<()> {
+    let other = Client::new(&lab).await?;
+    let client = Client::at(&lab, with_max_connections(&lab.url(), 3)?).await?;
+    let mut won = Vec::new();
+    for name in ["a", "b", "c"] {
+        let (held, low) = other.take(name).await?;
+        let claim = client.queue(name).await?;
+        ensure!(client.renew(&claim).await? == Renewed::Alive(Life::Fresh));
+        other.release(&held).await?;
+        ensure!(client.granted(&claim).await? > low);
+        won.push(claim);
+    }
+    for claim in won {
+        ensure!(other.is_busy(claim.name.as_str()).await?);
+        client.release(&claim).await?;
+        other.cycle(claim.name.as_str()).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn crosswise_tries_are_busy_and_keep_their_own(lab: Lab) -> Result<()> {
+    let (a, b) = (Client::new(&lab).await?, Client::new(&lab).await?);
+    let (x, y) = (a.take("x").await?.0, b.take("y").await?.0);
+    let insist = |(client, name): (Client, &'static str)| {
+        tokio::spawn(async move {
+            for _ in 0..2000 {
+                ensure!(client.is_busy(name).await?);
+            }
+            Ok(())
+        })
+    };
+    let outcomes = try_join_all([(a.clone(), "y"), (b.clone(), "x")].map(insist)).await?;
+    outcomes.into_iter().collect::<Result<()>>()?;
+    try_join!(a.release(&x), b.release(&y)).map(drop)
+}
+
+pub(crate) async fn grant_on_a_silent_connection_is_not_renewed(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let holder = Client::new(&lab).await?;
+    let client = Client::with(&lab, link.url(), lab.brief_settings()).await?;
+    let (held, _) = holder.take("a").await?;
+    let claim = client.queue("a").await?;
+    link.strand();
+    holder.release(&held).await?;
+
+    // Renewals get through on a new connection, while the grant's own times out.
+    eventually("the claim is gone", || async {
+        let renewed = client.renew(&claim).await.ok();
+        ensure!(renewed != Some(Renewed::Alive(Life::Fresh)));
+        Ok(renewed == Some(Renewed::Gone))
+    })
+    .await?;
+    link.heal();
+    ensure!(client.0.wait(&claim).await? == Waited::Gone);
+    let next = eventually("the lock is free", || async {
+        Ok(!holder.is_busy("a").await?)
+    });
+    next.await
+}
