@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencelock_core::store::{Settings, StoreUrl};
+use fencelock_core::store::{Moment, Settings, StoreUrl};
 use fencelock_core::{Error, ErrorKind, Result};
 use zookeeper_client as zk;
 
@@ -42,15 +42,24 @@ impl Config {
         })
     }
 
-    /// Tries each server once for a new session. The chroot is not the client's: it is a part of
-    /// our paths, so that it is created like the namespace and counted in every size.
-    pub(crate) async fn dial(&self, ttl: Duration) -> Result<zk::Client, zk::Error> {
-        zk::Client::connector()
-            .with_session_timeout(ttl)
-            .with_connection_timeout(self.patience(ttl))
-            .with_fail_eagerly()
-            .connect(&self.servers.join(","))
-            .await
+    /// Opens a session, and tells when it was asked for. This fails at once if every server
+    /// refuses, and goes on while one is silent, so the caller sets the time limit.
+    ///
+    /// The chroot is not the client's: it is a part of our paths, so that it is created like the
+    /// namespace and counted in every size.
+    pub(crate) async fn dial(&self, ttl: Duration) -> Result<(zk::Client, Moment), zk::Error> {
+        let patience = self.patience(ttl);
+        loop {
+            let connector = zk::Client::connector()
+                .with_session_timeout(ttl)
+                .with_connection_timeout(patience)
+                .with_fail_eagerly();
+            let dialled = Moment::now();
+            match connector.connect(&self.servers.join(",")).await {
+                Err(zk::Error::NoHosts | zk::Error::Timeout) if dialled.elapsed() >= patience => {}
+                client => return Ok((client?, dialled)),
+            }
+        }
     }
 
     /// How long a connection may be silent before the client moves the session to a new one.

@@ -40,8 +40,7 @@ impl Session {
         ttl: Duration,
         disturbed: &Arc<Notify>,
     ) -> Result<Arc<Self>> {
-        let dialled = Moment::now();
-        let client = config.dial(ttl).await.map_err(translate)?;
+        let (client, dialled) = config.dial(ttl).await.map_err(translate)?;
         let states = client.state_watcher();
         let session = Arc::new(Self {
             proof: Mutex::new(Proof::new(dialled, client.session_timeout())),

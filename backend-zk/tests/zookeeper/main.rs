@@ -1,0 +1,54 @@
+//! The conformance suite on a real ZooKeeper, and a case for each of ZooKeeper's own traps.
+
+mod limits;
+mod nodes;
+mod sessions;
+mod support;
+
+use std::process::ExitCode;
+
+use fencelock_conformance::{Target, run};
+use fencelock_testbed::{Kind, source};
+use fencelock_zk::ZooKeeperStore;
+
+macro_rules! with_cases {
+    ($target:expr, $($module:ident::$case:ident,)*) => {
+        $target$(.case(stringify!($case), $module::$case))*
+    };
+}
+
+fn main() -> ExitCode {
+    let target = Target::new(
+        "zookeeper",
+        source(Kind::ZooKeeper),
+        ZooKeeperStore::connect,
+    );
+    run([with_cases!(
+        target.litter(support::litter),
+        nodes::claim_is_stored_as_documented,
+        nodes::curators_nodes_and_ours_exclude_each_other,
+        nodes::names_that_are_no_paths_are_locks_like_any_other,
+        nodes::other_data_is_not_listed_forced_or_tidied_away,
+        nodes::one_try_wins_under_a_persistent_node,
+        nodes::try_on_a_held_name_writes_nothing,
+        nodes::batch_of_new_names_is_one_flight_and_one_transaction,
+        nodes::refused_entry_fails_no_other_in_its_batch,
+        nodes::numbers_rise_although_the_sequence_starts_again,
+        nodes::chroot_and_namespace_go_with_the_last_session,
+        nodes::dropped_wait_removes_its_watch,
+        sessions::renewal_counts_only_once_a_later_one_confirms_it,
+        sessions::granted_timeout_is_the_ttl_and_a_shorter_one_is_refused_later,
+        sessions::expiry_is_announced_and_a_new_session_follows,
+        sessions::node_of_an_abandoned_session_is_not_adopted,
+        sessions::create_whose_reply_was_lost_is_found_by_its_id,
+        sessions::node_of_a_dropped_release_is_swept,
+        sessions::unrenewed_claim_ends_although_the_client_pings,
+        sessions::renewal_notices_a_removed_node,
+        sessions::close_ends_the_session,
+        sessions::connecting_waits_for_a_slow_server,
+        sessions::silent_connection_is_replaced_and_the_lock_kept,
+        limits::full_session_is_refused_more_and_the_server_still_restarts,
+        limits::batch_above_the_packet_limit_is_split_and_such_a_try_refused,
+        limits::end_of_the_sequence_keeps_exclusion,
+    )])
+}

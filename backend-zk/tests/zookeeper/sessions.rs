@@ -1,0 +1,247 @@
+//! How claims live and end with their session.
+
+use std::fs;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::ErrorKind;
+use fencelock_core::store::{Answer, Life, Moment, Released, Renewed, Request, Waited};
+use futures_util::FutureExt;
+use tokio::task::block_in_place;
+use tokio::time::{sleep, timeout};
+
+use crate::support::{Tree, ask, claim, join, private_server, release, renew, take};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+async fn tree(lab: &Lab) -> Result<Tree> {
+    Tree::open(&lab.url(), &lab.settings().namespace).await
+}
+
+pub(crate) async fn renewal_counts_only_once_a_later_one_confirms_it(lab: Lab) -> Result<()> {
+    let mut settings = lab.settings();
+    settings.ttl = Duration::from_secs(10);
+    let store = lab.store(lab.url(), settings).await?;
+    let (claim, _) = take(&store, "a").await?;
+    let mut previous = None;
+    for _ in 0..2 {
+        sleep(store.settings().ttl / 4).await;
+        let sent = Moment::now();
+        let Renewed::Alive(Life::Since(since)) = renew(&store, &claim).await? else {
+            bail!("the claim lives by its session");
+        };
+        assert!(since < sent, "a renewal confirmed itself");
+        assert!(
+            Some(since) >= previous,
+            "the renewal before it does not count"
+        );
+        previous = Some(sent);
+    }
+    Ok(())
+}
+
+pub(crate) async fn granted_timeout_is_the_ttl_and_a_shorter_one_is_refused_later(
+    lab: Lab,
+) -> Result<()> {
+    let (mut server, url) = private_server(&["minSessionTimeout=4000", "maxSessionTimeout=8000"])?;
+    let connect = |seconds| {
+        let mut settings = lab.settings();
+        settings.ttl = Duration::from_secs(seconds);
+        lab.store(url.clone(), settings)
+    };
+    for (asked, granted, limit) in [(2, 4, "minSessionTimeout"), (30, 8, "maxSessionTimeout")] {
+        let store = connect(asked).await?;
+        assert_eq!(store.settings().ttl, Duration::from_secs(granted));
+        let warnings = store.warnings().await?;
+        assert!(
+            matches!(&warnings[..], [only] if only.contains(limit)),
+            "{warnings:?}"
+        );
+    }
+    let store = connect(8).await?;
+    assert!(store.warnings().await?.is_empty());
+
+    server.kill();
+    let name = claim("a")?.name;
+    let refused = || async {
+        let error = store.inspect(&name).await.err();
+        Ok(error.is_some_and(|error| error.cause().contains("no server accepted")))
+    };
+    eventually("the idle session is given up", refused).await?;
+    let mut config = fs::File::options()
+        .append(true)
+        .open(server.folder().join("zoo.cfg"))?;
+    writeln!(config, "maxSessionTimeout=5000")?;
+    block_in_place(|| server.restart())?;
+    let error = ask(&store, Request::Queue(claim("a")?)).await.err();
+    let error = error.context("a claim was made that lives for less than ttl")?;
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.cause().contains("maxSessionTimeout"), "{error}");
+    Ok(())
+}
+
+pub(crate) async fn expiry_is_announced_and_a_new_session_follows(lab: Lab) -> Result<()> {
+    let (link, tree) = (lab.link().await?, tree(&lab).await?);
+    let store = lab.store(link.url(), lab.brief_settings()).await?;
+    let (old, old_number) = take(&store, "a").await?;
+    let old_session = tree.only_child("a").await?.1.ephemeral_owner;
+    link.refuse();
+    tree.until_children("a", 0).await?;
+    link.heal();
+
+    timeout(DEADLINE, store.disturbed()).await?;
+    assert_eq!(renew(&store, &old).await?, Renewed::Gone);
+    assert_eq!(store.wait(&old).await?, Waited::Gone);
+    let (_, number) = take(&store, "a").await?;
+    assert!(number > old_number);
+    assert_eq!(release(&store, &old).await?, Released::Absent);
+    assert_ne!(tree.only_child("a").await?.1.ephemeral_owner, old_session);
+    Ok(())
+}
+
+/// A restarted server gives every session its full timeout again, also one that the client has
+/// given up meanwhile.
+pub(crate) async fn node_of_an_abandoned_session_is_not_adopted(lab: Lab) -> Result<()> {
+    let (mut server, url) = private_server(&[])?;
+    let mut settings = lab.settings();
+    settings.ttl = Duration::from_secs(6);
+    let store = lab.store(url.clone(), settings.clone()).await?;
+    let (old, _) = take(&store, "a").await?;
+    server.kill();
+    timeout(DEADLINE, store.disturbed()).await?;
+    block_in_place(|| server.restart())?;
+
+    let new = join(&store, "a").await?;
+    assert_eq!(renew(&store, &old).await?, Renewed::Gone);
+    assert_eq!(store.wait(&old).await?, Waited::Gone);
+    assert_eq!(release(&store, &old).await?, Released::Removed);
+    assert!(matches!(store.wait(&new).await?, Waited::Granted(_)));
+    let (path, _) = Tree::open(&url, &settings.namespace)
+        .await?
+        .only_child("a")
+        .await?;
+    assert!(path.contains(&new.id.to_string()));
+    Ok(())
+}
+
+pub(crate) async fn create_whose_reply_was_lost_is_found_by_its_id(lab: Lab) -> Result<()> {
+    let (link, tree) = (lab.link().await?, tree(&lab).await?);
+    let store = lab.store(link.url(), lab.settings()).await?;
+    take(&store, "other").await?;
+    let lost = claim("a")?;
+    link.stall_replies();
+    let cut = async {
+        tree.until_children("a", 1).await?;
+        link.reset();
+        link.heal();
+        anyhow::Ok(())
+    };
+    let (answer, cut) = tokio::join!(ask(&store, Request::Queue(lost.clone())), cut);
+    cut?;
+    assert_eq!(
+        answer.map_err(|error| error.kind()),
+        Err(ErrorKind::Unavailable)
+    );
+
+    timeout(DEADLINE, store.disturbed()).await?;
+    assert_eq!(release(&store, &lost).await?, Released::Removed);
+    assert_eq!(tree.stat("a").await?, None);
+    Ok(())
+}
+
+pub(crate) async fn node_of_a_dropped_release_is_swept(lab: Lab) -> Result<()> {
+    let (link, tree) = (lab.link().await?, tree(&lab).await?);
+    let store = lab.store(link.url(), lab.settings()).await?;
+    let (kept, _) = take(&store, "kept").await?;
+    let late = claim("a")?;
+    link.stall();
+    assert!(
+        ask(&store, Request::Queue(late.clone()))
+            .now_or_never()
+            .is_none()
+    );
+    assert!(release(&store, &late).now_or_never().is_none());
+    link.heal();
+
+    // This is answered after the create, which was sent before it.
+    assert_eq!(renew(&store, &late).await?, Renewed::Gone);
+    assert_eq!(tree.children("a").await?, [""; 0]);
+    assert!(matches!(renew(&store, &kept).await?, Renewed::Alive(_)));
+    Ok(())
+}
+
+pub(crate) async fn unrenewed_claim_ends_although_the_client_pings(lab: Lab) -> Result<()> {
+    let (store, tree) = (
+        lab.store(lab.url(), lab.brief_settings()).await?,
+        tree(&lab).await?,
+    );
+    let asked = Moment::now();
+    let (claim, _) = take(&store, "a").await?;
+    tree.until_children("a", 0).await?;
+    assert!(asked.elapsed() >= store.settings().ttl);
+    assert_eq!(renew(&store, &claim).await?, Renewed::Gone);
+    Ok(())
+}
+
+pub(crate) async fn renewal_notices_a_removed_node(lab: Lab) -> Result<()> {
+    let (store, tree) = (
+        lab.store(lab.url(), lab.settings()).await?,
+        tree(&lab).await?,
+    );
+    let claims = [take(&store, "a").await?.0, take(&store, "b").await?.0];
+    tree.delete(&tree.only_child("a").await?.0).await?;
+    let renewed = store.renew(&claims).await;
+    assert!(
+        matches!(renewed[..], [Ok(Renewed::Gone), Ok(Renewed::Alive(_))]),
+        "{renewed:?}"
+    );
+    let released = store.release(&claims).await;
+    assert!(
+        matches!(released[..], [Ok(Released::Absent), Ok(Released::Removed)]),
+        "{released:?}"
+    );
+    Ok(())
+}
+
+pub(crate) async fn close_ends_the_session(lab: Lab) -> Result<()> {
+    let (store, tree) = (
+        lab.store(lab.url(), lab.settings()).await?,
+        tree(&lab).await?,
+    );
+    let answer = ask(&store, Request::Try(vec![claim("a")?])).await?;
+    assert!(matches!(answer, Answer::Granted(..)));
+    store.close().await;
+    assert_eq!(tree.children("a").await?, [""; 0]);
+    Ok(())
+}
+
+/// The client gives a handshake only a quarter of `ttl`.
+pub(crate) async fn connecting_waits_for_a_slow_server(lab: Lab) -> Result<()> {
+    let (link, mut settings) = (lab.link().await?, lab.brief_settings());
+    settings.request_timeout = DEADLINE;
+    link.stall();
+    let heal = async {
+        sleep(lab.brief_settings().ttl / 2).await;
+        link.heal();
+    };
+    let (store, ()) = tokio::join!(lab.store(link.url(), settings), heal);
+    take(&store?, "a").await?;
+    Ok(())
+}
+
+pub(crate) async fn silent_connection_is_replaced_and_the_lock_kept(lab: Lab) -> Result<()> {
+    let (link, mut settings) = (lab.link().await?, lab.settings());
+    settings.ttl = Duration::from_secs(8);
+    let locks = lab.client_with(link.url(), settings.clone()).await?;
+    let guard = locks.lock("a").await?;
+    // Just before a renewal, the guard has the least time left.
+    sleep(settings.ttl * 12 / 25).await;
+    link.strand();
+    assert!(
+        timeout(settings.ttl, guard.lost()).await.is_err(),
+        "the lock was lost"
+    );
+    Ok(guard.unlock().await?)
+}
