@@ -56,8 +56,8 @@ impl Holdings {
             Err(failure) if failure.is_deadlock() => {}
             outcome => return outcome,
         }
-        // MySQL looks for deadlocks even at timeout 0, and finds one when two connections try
-        // each other's locks. That lock was busy, but the error does not say which it was.
+        // Older MySQL looks for deadlocks even at timeout 0 (its bug 87620), and finds one when two
+        // connections try each other's locks. A lock was busy, but the error does not say which.
         let mut numbers = Vec::with_capacity(attempts.len());
         for attempt in attempts {
             match self.take_together(std::slice::from_ref(attempt)).await {

@@ -1,14 +1,12 @@
 //! Renews any number of claims with one flight on each connection.
 
-use std::sync::Arc;
-
 use fencelock_core::Result;
 use fencelock_core::store::{Life, Moment, Renewed};
 use futures_util::future::{join, join_all};
 use tokio::time::timeout;
 
 use crate::connection::Row;
-use crate::error::unavailable;
+use crate::error::{Failure, unavailable};
 use crate::places::Place;
 use crate::pool::Pool;
 use crate::session::Session;
@@ -101,11 +99,11 @@ fn probe(waiter: &Waiter, session: &Session) -> String {
 }
 
 fn read_probe(pool: &Pool, waiter: &Waiter, row: Option<&Row>) -> Result<Renewed> {
-    let row = row.ok_or_else(|| unavailable("the server's reply has an unexpected form"))?;
+    let row = row.ok_or_else(|| Failure::unexpected_reply().error())?;
     let life = *locked(&waiter.life);
     Ok(match (row.text(0), row.text(1)) {
         (_, None) => Renewed::Gone,
-        // Granted, and the reply is on its way. `wait_timeout` has run since who knows when.
+        // Granted, and the reply is on its way. `wait_timeout` has run since the grant.
         (holder, connection) if holder == connection => Renewed::Alive(Life::Since(life)),
         // A grant may have come and expired unseen, on a connection that is being closed.
         _ if life.elapsed() >= pool.config().settings.ttl => Renewed::Gone,
@@ -114,7 +112,7 @@ fn read_probe(pool: &Pool, waiter: &Waiter, row: Option<&Row>) -> Result<Renewed
     })
 }
 
-fn record(waiter: &Arc<Waiter>, renewed: Renewed, called: Moment) {
+fn record(waiter: &Waiter, renewed: Renewed, called: Moment) {
     match renewed {
         Renewed::Alive(renewed) => {
             let mut life = locked(&waiter.life);

@@ -48,6 +48,7 @@ fn target(name: &'static str, kind: Kind) -> Target {
         waiters_past_the_bound_keep_their_order_and_pass_nobody,
         waiter_polls_while_every_seat_holds_a_lock,
         crosswise_tries_are_busy_and_keep_their_own,
+        try_that_would_close_a_deadlock_is_busy,
         grant_on_a_silent_connection_is_not_renewed,
     );
     cases!(target, connections:

@@ -31,19 +31,26 @@ pub(crate) async fn tokens_rise_across_kills_whatever_the_server_defaults(
 
     let mut last = 0;
     for _ in 0..4 {
+        let (held, first) = client.take("a").await?;
         let other = Client::at(&lab, url.clone()).await?;
-        let (held, first) = other.take("a").await?;
-        // The old client's first call finds its connection broken.
-        client.0.inspect(&held.name).await.ok();
-        let claim = client.queue("a").await?;
+        let claim = other.queue("a").await?;
         // Longer than the server lets a statement run.
         tokio::time::sleep(std::time::Duration::from_millis(400)).await;
-        other.release(&held).await?;
-        let second = client.granted(&claim).await?;
+        client.release(&held).await?;
+        let second = other.granted(&claim).await?;
         ensure!(last < first && first < second, "{last}, {first}, {second}");
         ensure!(second < 1 << 55);
         last = second;
+
         server = restart(server).await?;
+        // The counter repeats itself if two starts fall in one second. This has the same effect.
+        let repeat = format!(
+            "UPDATE fencelock_tokens \
+             SET shift = {last} - 100 - CAST(UUID_SHORT() & ((1 << 56) - 1) AS SIGNED); COMMIT"
+        );
+        Sql::connect(&url).await?.run(&repeat).await?;
+        // This call finds the old connection broken.
+        ensure!(client.0.inspect(&held.name).await.is_err());
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use tokio::time::timeout;
 use tokio::try_join;
 
-use crate::support::{Client, with_max_connections};
+use crate::support::{Client, Sql, key, with_max_connections};
 
 const GLANCE: Duration = Duration::from_millis(200);
 
@@ -156,6 +156,26 @@ pub(crate) async fn crosswise_tries_are_busy_and_keep_their_own(lab: Lab) -> Res
     let outcomes = try_join_all([(a.clone(), "y"), (b.clone(), "x")].map(insist)).await?;
     outcomes.into_iter().collect::<Result<()>>()?;
     try_join!(a.release(&x), b.release(&y)).map(drop)
+}
+
+pub(crate) async fn try_that_would_close_a_deadlock_is_busy(lab: Lab) -> Result<()> {
+    let (client, mut foreign) = (Client::new(&lab).await?, Sql::connect(&lab.url()).await?);
+    let (x, y) = (key(&lab, "x"), key(&lab, "y"));
+    let (held, _) = client.take("x").await?;
+    ensure!(foreign.is_true(&format!("GET_LOCK({y}, 0)")).await?);
+    let wait = tokio::spawn(async move { foreign.is_true(&format!("GET_LOCK({x}, 60)")).await });
+    let is_waiting = format!(
+        "STATE = 'User lock' FROM information_schema.PROCESSLIST WHERE ID = IS_USED_LOCK({y})"
+    );
+    eventually("the other holder waits", || async {
+        Sql::connect(&lab.url()).await?.is_true(&is_waiting).await
+    })
+    .await?;
+
+    ensure!(client.is_busy("y").await?);
+    client.release(&held).await?;
+    ensure!(wait.await??, "the other holder's wait was ended");
+    Ok(())
 }
 
 pub(crate) async fn grant_on_a_silent_connection_is_not_renewed(lab: Lab) -> Result<()> {
