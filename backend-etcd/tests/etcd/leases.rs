@@ -1,7 +1,6 @@
 //! The client's lease, and the keys on it.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use fencelock_conformance::{Lab, eventually};
 use fencelock_core::store::{Answer, Life, Moment, Renewed, Request};
 use fencelock_core::{ErrorKind, Store};
 use fencelock_etcd::EtcdStore;
+use tokio::net::TcpSocket;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
@@ -65,17 +65,20 @@ pub(crate) async fn life_counts_from_the_sending_of_the_last_keep_alive(lab: Lab
     Ok(())
 }
 
+/// A URL on a free port. Linux lets etcd listen there while the socket keeps other tests away.
+fn peer_port() -> Result<(Option<TcpSocket>, String)> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(([127, 0, 0, 1], 0).into())?;
+    let url = format!("http://{}", socket.local_addr()?);
+    Ok((cfg!(target_os = "linux").then_some(socket), url))
+}
+
 /// Of two members, the leader goes on answering keep-alives for a while after the other has gone
 /// silent, just as a deposed leader does.
 pub(crate) async fn keep_alive_without_a_quorum_does_not_count(lab: Lab) -> Result<()> {
-    let peer = |port: &TcpListener| anyhow::Ok(format!("http://{}", port.local_addr()?));
-    let peers = {
-        let ports = (
-            TcpListener::bind("127.0.0.1:0")?,
-            TcpListener::bind("127.0.0.1:0")?,
-        );
-        [peer(&ports.0)?, peer(&ports.1)?]
-    };
+    let ((_first, first), (_second, second)) = (peer_port()?, peer_port()?);
+    let peers = [first, second];
     let start = |index: usize| {
         let flags = [
             format!("--name=m{index}"),
