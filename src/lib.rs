@@ -1,1 +1,48 @@
-//! fencelock
+//! One distributed-lock API, with fencing tokens, on Redis, etcd, ZooKeeper, MySQL and a folder.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> fencelock::Result<()> {
+//! let locks = fencelock::connect("memory://").await?; // or redis://, etcd://, zk://, mysql://
+//! let guard = locks.lock("order:42").await?;
+//! println!("holding with token {}", guard.token());
+//! guard.unlock().await
+//! # }
+//! ```
+//!
+//! No lease can stop a paused process from writing later. Only the [`Token`] can, if the resource
+//! checks it.
+//!
+//! Start with [`connect`] or [`Config`], and go on with [`Locks`].
+//!
+//! # Features
+//!
+//! | Feature | Schemes |
+//! |---|---|
+//! | always | `memory://` |
+//! | `file` (default) | `file://` |
+//! | `redis` | `redis://`, `rediss://`, `redis+sentinel://`, `redis+cluster://` |
+//! | `etcd` (building it needs `protoc`) | `etcd://` |
+//! | `zookeeper` | `zk://`, `zookeeper://` |
+//! | `mysql` | `mysql://`, `mariadb://` |
+//! | `full` | all of them |
+
+mod config;
+mod mirror;
+mod schemes;
+
+pub use config::{Config, TokenOffsets, parse_duration};
+pub use fencelock_core::*;
+
+/// Connects to the store at `url`. The keys of a [`Config`] work as URL parameters, as in
+/// `redis://127.0.0.1?namespace=shop&ttl=10s`.
+///
+/// # Errors
+/// As for [`Config::from_url`] and [`Config::connect`].
+pub async fn connect(url: impl AsRef<str>) -> Result<Locks> {
+    Config::from_url(url)?.connect().await
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidConfig, cause)
+}

@@ -1,0 +1,75 @@
+//! Reading a configuration through serde, with no value ever repeated in an error.
+
+use std::fmt;
+
+use fencelock_core::{Error, Result};
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::Config;
+use super::draft::{Draft, Key};
+use super::file::Origin;
+use super::value::expand;
+use crate::invalid;
+
+/// Any value. Numbers are read as text, so that they may be written either way.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum Scalar {
+    Text(String),
+    Signed(i64),
+    Unsigned(u64),
+    Float(f64),
+    Null(()),
+    Other(IgnoredAny),
+}
+
+impl Scalar {
+    pub(super) fn enter(self, key: Key, draft: &mut Draft) -> Result<()> {
+        let numeric = matches!(key, Key::Ttl | Key::RequestTimeout | Key::TokenOffset);
+        let text = match self {
+            Self::Null(()) => return Ok(()),
+            Self::Text(text) => expand(&text),
+            Self::Signed(number) => Ok(number.to_string()),
+            Self::Unsigned(number) => Ok(number.to_string()),
+            // As text 1.10 would become 1.1, and a long offset would lose digits.
+            Self::Float(number) if numeric && key != Key::TokenOffset => Ok(number.to_string()),
+            _ if numeric => Err(invalid("expected a whole number, or text in quotes")),
+            _ => Err(invalid("expected text in quotes")),
+        };
+        draft.set(key, &text.map_err(|error| key.blame(&error))?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ConfigVisitor)
+    }
+}
+
+struct ConfigVisitor;
+
+fn custom<E: de::Error>(error: Error) -> E {
+    E::custom(error)
+}
+
+impl<'de> Visitor<'de> for ConfigVisitor {
+    type Value = Config;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a store URL, or a table with the key `store`")
+    }
+
+    fn visit_str<E: de::Error>(self, url: &str) -> Result<Config, E> {
+        expand(url).and_then(Config::from_url).map_err(custom)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Config, A::Error> {
+        let mut draft = Draft::default();
+        while let Some((name, value)) = map.next_entry::<String, Scalar>()? {
+            let entered = Key::parse(&name).and_then(|key| value.enter(key, &mut draft));
+            entered.map_err(custom)?;
+        }
+        draft.finish(Origin::default()).map_err(custom)
+    }
+}

@@ -1,0 +1,204 @@
+mod de;
+mod draft;
+mod file;
+mod offsets;
+mod value;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencelock_core::store::{Namespace, Secret, Settings, StoreUrl};
+use fencelock_core::{Error, ErrorKind, Locks, Result, Store};
+
+use self::draft::{Draft, Key};
+use self::file::Origin;
+pub use self::offsets::TokenOffsets;
+pub use self::value::parse_duration;
+use crate::invalid;
+use crate::mirror::Mirror;
+use crate::schemes::{Schemes, family};
+
+/// Which store to use, and how.
+///
+/// ```toml
+/// store = "etcd://10.0.0.1:2379,10.0.0.2:2379"   # the only required key
+/// namespace = "shop"                              # default "fencelock"; "" for none
+/// ttl = "30s"                                     # the default
+/// request_timeout = "5s"                          # the default
+/// label = "checkout"                              # shown by status, beside host and pid
+/// password_file = "/run/secrets/etcd"             # instead of a password in the URL
+/// mirror = "redis://10.0.0.3"                     # lock here too, while switching stores
+/// token_offset = 0                                # added to every token
+/// ```
+///
+/// Every key but `store` also works as a parameter of the store's URL. In a file, `${VAR}` stands
+/// for an environment variable.
+///
+/// It implements [`serde::Deserialize`], from such a table or from a URL, so it nests in an
+/// application's own configuration. Its `Debug` output holds no password.
+#[derive(Clone)]
+pub struct Config {
+    store: Endpoint,
+    mirror: Option<Endpoint>,
+    origin: Origin,
+    schemes: Schemes,
+}
+
+/// One store, and what it is to be connected with.
+#[derive(Clone, Debug)]
+struct Endpoint {
+    url: StoreUrl,
+    settings: Settings,
+    password_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// The configuration that a store URL and its parameters give.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidConfig`] with the cause. The scheme, and the parameters that belong to
+    /// the store, are checked by [`connect`](Self::connect).
+    pub fn from_url(url: impl AsRef<str>) -> Result<Self> {
+        let mut draft = Draft::default();
+        draft.set(Key::Store, url.as_ref())?;
+        draft.finish(Origin::default())
+    }
+
+    /// Reads a TOML file of at most 1 MiB, in UTF-8 or UTF-16. A relative `password_file` is
+    /// relative to the file's folder.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidConfig`] with the file, the line and the cause.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        file::load(path.as_ref())
+    }
+
+    /// The URL in `FENCELOCK_STORE`, or else the file that `FENCELOCK_CONFIG` names. `None` if
+    /// both are unset or empty: there is no default store, because a lock that is silently local
+    /// protects nothing.
+    ///
+    /// # Errors
+    /// As for [`from_url`](Self::from_url) and [`from_file`](Self::from_file).
+    pub fn from_env() -> Result<Option<Self>> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        if let Some(url) = variable("FENCELOCK_STORE") {
+            let url = url.to_str().ok_or_else(|| invalid("it is not UTF-8"));
+            let named = |error: Error| invalid(format!("FENCELOCK_STORE: {}", error.cause()));
+            return url.and_then(Self::from_url).map(Some).map_err(named);
+        }
+        variable("FENCELOCK_CONFIG")
+            .map(Self::from_file)
+            .transpose()
+    }
+
+    /// The scheme of the store's URL, in lower case.
+    pub fn scheme(&self) -> &str {
+        &self.store.url.scheme
+    }
+
+    /// The namespace, the `ttl` and the other settings.
+    pub fn settings(&self) -> &Settings {
+        &self.store.settings
+    }
+
+    /// Changes settings, for the mirror too, over whatever a file or a URL said.
+    #[must_use]
+    pub fn with_settings(mut self, change: impl Fn(&mut Settings)) -> Self {
+        change(&mut self.store.settings);
+        if let Some(mirror) = &mut self.mirror {
+            change(&mut mirror.settings);
+        }
+        self
+    }
+
+    /// Sets the namespace.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidConfig`] if it is no valid [`Namespace`].
+    pub fn with_namespace(self, namespace: &str) -> Result<Self> {
+        let namespace = Namespace::new(namespace)?;
+        Ok(self.with_settings(|settings| settings.namespace = namespace.clone()))
+    }
+
+    /// Sets how long a lock outlives its holder's last renewal.
+    #[must_use]
+    pub fn with_ttl(mut self, ttl: Duration) -> Self {
+        self.origin.forget(Key::Ttl);
+        self.with_settings(|settings| settings.ttl = ttl)
+    }
+
+    /// Sets the label that `status` shows.
+    #[must_use]
+    pub fn with_label(mut self, label: &str) -> Self {
+        self.origin.forget(Key::Label);
+        self.with_settings(|settings| settings.label = Some(label.to_owned()))
+    }
+
+    /// Adds a URL scheme for a store of the application's own, to this configuration alone. It
+    /// takes precedence over a built-in scheme.
+    ///
+    /// `connect` takes its own parameters from the URL, and calls [`StoreUrl::finish`].
+    #[must_use]
+    pub fn register<S, F>(
+        mut self,
+        scheme: &str,
+        connect: impl Fn(StoreUrl, Settings) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Store,
+        F: Future<Output = Result<S>> + Send + 'static,
+    {
+        self.schemes.register(scheme, connect);
+        self
+    }
+
+    /// Connects to the store, and to the mirror if there is one.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unavailable`] within `request_timeout`, [`ErrorKind::Denied`], or
+    /// [`ErrorKind::InvalidConfig`] for an unknown scheme or URL parameter, a scheme whose feature
+    /// is off, an unreadable `password_file`, or a setting that the store cannot honour.
+    pub async fn connect(&self) -> Result<Locks> {
+        Ok(Locks::new(self.connect_store().await?))
+    }
+
+    /// Like [`connect`](Self::connect), for a caller that wraps the store before [`Locks::new`].
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect).
+    pub async fn connect_store(&self) -> Result<Arc<dyn Store>> {
+        let store = self.open(Key::Store, &self.store);
+        let Some(mirror) = &self.mirror else {
+            return store.await;
+        };
+        let families = [&self.store, mirror].map(|endpoint| family(&endpoint.url.scheme));
+        let both = Mirror::connect(families, store, self.open(Key::Mirror, mirror)).await?;
+        Ok(Arc::new(both))
+    }
+
+    async fn open(&self, key: Key, endpoint: &Endpoint) -> Result<Arc<dyn Store>> {
+        let mut url = endpoint.url.clone();
+        if let Some(path) = &endpoint.password_file {
+            let password = file::read_password(path);
+            let password = password.map_err(|error| self.origin.locate(key, error))?;
+            url.password = Some(Secret::new(password));
+        }
+        let name = url.to_string();
+        let opened = self.schemes.open(url, endpoint.settings.clone()).await;
+        opened.map_err(|error| match error.kind() {
+            ErrorKind::InvalidConfig => self.origin.locate(key, error),
+            _ => error.on_store(name),
+        })
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("store", &self.store)
+            .field("mirror", &self.mirror)
+            .finish_non_exhaustive()
+    }
+}

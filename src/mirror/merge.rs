@@ -1,0 +1,74 @@
+//! One answer out of two stores' answers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fencelock_core::store::{Inspection, Life, Moment, Name, Renewed};
+use fencelock_core::{Guarantees, Result, Store};
+
+pub(super) fn shorter(first: Life, second: Life, called: Moment) -> Life {
+    Life::Since(first.start(called).min(second.start(called)))
+}
+
+pub(super) fn renewal(
+    first: Result<Renewed>,
+    second: Result<Renewed>,
+    called: Moment,
+) -> Result<Renewed> {
+    match (first, second) {
+        (Ok(Renewed::Gone), _) | (_, Ok(Renewed::Gone)) => Ok(Renewed::Gone),
+        (Err(error), _) | (_, Err(error)) => Err(error),
+        (Ok(Renewed::Alive(first)), Ok(Renewed::Alive(second))) => {
+            Ok(Renewed::Alive(shorter(first, second, called)))
+        }
+    }
+}
+
+/// Held if either says so. The number is always the store's, since tokens come from there.
+pub(super) fn inspection((mut store, mirror): (Inspection, Inspection)) -> Inspection {
+    if !store.held {
+        store.held = mirror.held;
+        store.holder = mirror.holder;
+    }
+    store.waiters = store.waiters.zip(mirror.waiters).map(|(a, b)| a + b);
+    store
+}
+
+type List = Vec<(Name, Inspection)>;
+
+pub(super) fn lists((store, mirror): (List, List)) -> List {
+    let mut free = Inspection::default();
+    free.waiters = Some(0);
+    let mut both = BTreeMap::new();
+    for (name, found) in store {
+        both.insert(name, (found, free.clone()));
+    }
+    for (name, found) in mirror {
+        both.entry(name)
+            .or_insert_with(|| (free.clone(), free.clone()))
+            .1 = found;
+    }
+    both.into_iter()
+        .map(|(name, pair)| (name, inspection(pair)))
+        .collect()
+}
+
+/// The weaker of each promise, since some other client may share only one of the two stores.
+pub(super) fn guarantees(store: &dyn Store, mirror: &dyn Store, ttl: Duration) -> Guarantees {
+    let (mut merged, other) = (store.guarantees(), mirror.guarantees());
+    let expiry = (store.settings().ttl + merged.expiry_slack)
+        .max(mirror.settings().ttl + other.expiry_slack);
+    merged.expiry_slack = expiry.saturating_sub(ttl);
+    merged.reach = merged.reach.min(other.reach);
+    merged.min_ttl = merged.min_ttl.max(other.min_ttl).min(ttl);
+    merged.token_only_under.extend(other.token_only_under);
+    merged.token_only_under.sort();
+    merged.token_only_under.dedup();
+    let limits = [merged.max_ordered_waiters, other.max_ordered_waiters];
+    merged.max_ordered_waiters = limits.into_iter().flatten().min();
+    merged.frozen_waiters_expire_together &= other.frozen_waiters_expire_together;
+    merged.lists_names &= other.lists_names;
+    merged.forces_unlock &= other.forces_unlock;
+    merged.detailed_status &= other.detailed_status;
+    merged
+}

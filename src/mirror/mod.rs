@@ -1,0 +1,349 @@
+//! Two stores that act as one, for switching a running fleet from one to the other.
+
+mod merge;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fencelock_core::store::{
+    Answer, Claim, ClaimId, Inspection, Life, Moment, Name, Released, Renewed, Request, Settings,
+    Waited, async_trait,
+};
+use fencelock_core::{Error, ErrorKind, Guarantees, Result, Store};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join, select, try_join};
+
+use crate::invalid;
+
+/// A claim holds when it holds in both stores, so it excludes the clients of either.
+///
+/// It enters the second store only once it holds in the first. Which is the first does not depend
+/// on which is the mirror, or clients on the two sides of the swap would deadlock.
+pub(crate) struct Mirror {
+    first: Arc<dyn Store>,
+    second: Arc<dyn Store>,
+    /// Tokens come from the `store`, and this says which of the two it is.
+    first_is_store: bool,
+    settings: Settings,
+    /// From before either store was connected, so no claim's life starts earlier.
+    born: Moment,
+    claims: Mutex<HashMap<ClaimId, Progress>>,
+}
+
+#[derive(Clone)]
+enum Progress {
+    QueuedInFirst,
+    /// It holds in the first with this number. The request to the second is kept here, because
+    /// the wait that started it may be dropped.
+    Entering(u64, Shared<BoxFuture<'static, Result<Answer>>>),
+    /// It holds in the first with this number, and holds or waits in the second.
+    InBoth(u64),
+}
+
+type Opened = Result<Arc<dyn Store>>;
+
+impl Mirror {
+    /// `families` names the kinds of the store and of the mirror.
+    pub(crate) async fn connect(
+        families: [&str; 2],
+        store: impl Future<Output = Opened>,
+        mirror: impl Future<Output = Opened>,
+    ) -> Result<Self> {
+        let born = Moment::now();
+        let (store, mirror) = try_join(store, mirror).await?;
+        let place = |family, store: &Arc<dyn Store>| {
+            (
+                family,
+                store.describe(),
+                store.settings().namespace.as_str().to_owned(),
+            )
+        };
+        let order = place(families[0], &store).cmp(&place(families[1], &mirror));
+        if order.is_eq() {
+            return Err(invalid(
+                "mirror is the store itself, where each lock would wait for itself",
+            ));
+        }
+        let mut settings = store.settings().clone();
+        settings.ttl = settings.ttl.min(mirror.settings().ttl);
+        let first_is_store = order.is_lt();
+        let (first, second) = if first_is_store {
+            (store, mirror)
+        } else {
+            (mirror, store)
+        };
+        Ok(Self {
+            first,
+            second,
+            first_is_store,
+            settings,
+            born,
+            claims: Mutex::default(),
+        })
+    }
+
+    fn claims(&self) -> MutexGuard<'_, HashMap<ClaimId, Progress>> {
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Turns (first, second) into (store, mirror).
+    fn by_role<T>(&self, (first, second): (T, T)) -> (T, T) {
+        if self.first_is_store {
+            (first, second)
+        } else {
+            (second, first)
+        }
+    }
+
+    /// A claim that is not yet in the second store has no life there to speak of. Reporting the
+    /// earliest possible one makes core renew it, in both, before it trusts the grant.
+    fn no_life(&self) -> Life {
+        Life::Since(self.born)
+    }
+
+    /// Completes a request that the first store has granted, with the second store's answer.
+    fn complete(
+        &self,
+        request: &Request,
+        (numbers, life): (Vec<u64>, Life),
+        second: Answer,
+        called: Moment,
+    ) -> Answer {
+        if second != Answer::Busy {
+            let entered = request.claims().iter().zip(&numbers);
+            self.claims()
+                .extend(entered.map(|(claim, &n)| (claim.id, Progress::InBoth(n))));
+        }
+        match second {
+            Answer::Granted(other_numbers, other_life) => Answer::Granted(
+                self.by_role((numbers, other_numbers)).0,
+                merge::shorter(life, other_life, called),
+            ),
+            Answer::Queued(other_life) => Answer::Queued(merge::shorter(life, other_life, called)),
+            Answer::Busy => Answer::Busy,
+        }
+    }
+
+    fn enter_second(&self, claim: &Claim) -> Shared<BoxFuture<'static, Result<Answer>>> {
+        let (second, request) = (Arc::clone(&self.second), Request::Queue(claim.clone()));
+        let limit = self.settings.request_timeout;
+        let entering = async move {
+            let answers = tokio::time::timeout(limit, second.acquire(&[request])).await;
+            answers
+                .ok()
+                .and_then(|mut answers| answers.pop())
+                .unwrap_or_else(|| {
+                    second.stalled();
+                    Err(Error::new(
+                        ErrorKind::Unavailable,
+                        format!("no answer within {limit:?}"),
+                    ))
+                })
+        };
+        entering.boxed().shared()
+    }
+}
+
+/// A store's results, with each error naming it, and as many as there should be.
+fn named<T>(store: &dyn Store, results: Vec<Result<T>>) -> impl Iterator<Item = Result<T>> {
+    let missing = || {
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "the store left out a result",
+        ))
+    };
+    let results = results.into_iter().chain(std::iter::repeat_with(missing));
+    results.map(|result| result.map_err(|error| error.on_store(store.describe())))
+}
+
+#[async_trait]
+impl Store for Mirror {
+    fn describe(&self) -> String {
+        let (store, mirror) = self.by_role((&self.first, &self.second));
+        format!("{} mirrored to {}", store.describe(), mirror.describe())
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        let (store, mirror) = self.by_role((&*self.first, &*self.second));
+        merge::guarantees(store, mirror, self.settings.ttl)
+    }
+
+    async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
+        let called = Moment::now();
+        let answers = named(&*self.first, self.first.acquire(requests).await);
+        let mut answers: Vec<_> = answers.take(requests.len()).collect();
+        let mut granted = Vec::new();
+        for (index, (request, answer)) in requests.iter().zip(&mut answers).enumerate() {
+            match (request, &*answer) {
+                (_, Ok(Answer::Granted(numbers, life))) => {
+                    granted.push((index, (numbers.clone(), *life)));
+                }
+                (Request::Queue(claim), Ok(Answer::Queued(_))) => {
+                    self.claims().insert(claim.id, Progress::QueuedInFirst);
+                    *answer = Ok(Answer::Queued(self.no_life()));
+                }
+                _ => {}
+            }
+        }
+        if granted.is_empty() {
+            return answers;
+        }
+        let onward: Vec<_> = granted
+            .iter()
+            .map(|(index, _)| requests[*index].clone())
+            .collect();
+        let seconds = named(&*self.second, self.second.acquire(&onward).await);
+        let mut refused = Vec::new();
+        for ((index, first), second) in granted.into_iter().zip(seconds) {
+            let request = &requests[index];
+            answers[index] = second.map(|second| self.complete(request, first, second, called));
+            if matches!(answers[index], Ok(Answer::Busy)) {
+                refused.extend(request.claims().iter().map(|claim| (index, claim.clone())));
+            }
+        }
+        if !refused.is_empty() {
+            // "Busy" promises that nothing is left. After an error, core goes on releasing.
+            let (indices, claims): (Vec<_>, Vec<_>) = refused.into_iter().unzip();
+            let released = named(&*self.first, self.first.release(&claims).await);
+            for (index, released) in indices.into_iter().zip(released) {
+                if let Err(error) = released {
+                    answers[index] = Err(error);
+                }
+            }
+        }
+        answers
+    }
+
+    async fn wait(&self, claim: &Claim) -> Result<Waited> {
+        let on_first = |error: Error| error.on_store(self.first.describe());
+        let on_second = |error: Error| error.on_store(self.second.describe());
+        loop {
+            let Some(progress) = self.claims().get(&claim.id).cloned() else {
+                return Ok(Waited::Gone);
+            };
+            let granted = |first, second| Ok(Waited::Granted(self.by_role((first, second)).0));
+            let next = match progress {
+                Progress::QueuedInFirst => match self.first.wait(claim).await.map_err(on_first)? {
+                    Waited::Granted(first) => Progress::Entering(first, self.enter_second(claim)),
+                    Waited::Gone => return Ok(Waited::Gone),
+                },
+                Progress::Entering(first, entering) => match entering.await {
+                    Ok(Answer::Granted(numbers, _)) if numbers.len() == 1 => {
+                        self.claims().insert(claim.id, Progress::InBoth(first));
+                        return granted(first, numbers[0]);
+                    }
+                    Ok(Answer::Queued(_)) => Progress::InBoth(first),
+                    Err(error) if error.kind() != ErrorKind::Unavailable => {
+                        return Err(on_second(error));
+                    }
+                    // Nobody knows if it arrived. Core withdraws it, and starts over.
+                    _ => return Ok(Waited::Gone),
+                },
+                Progress::InBoth(first) => {
+                    match self.second.wait(claim).await.map_err(on_second)? {
+                        Waited::Granted(second) => return granted(first, second),
+                        Waited::Gone => return Ok(Waited::Gone),
+                    }
+                }
+            };
+            self.claims().insert(claim.id, next);
+        }
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
+        let progress: Vec<_> = claims.iter().map(|c| self.claims().remove(&c.id)).collect();
+        let from_second = async {
+            for progress in progress.iter().flatten() {
+                // A withdrawal should not overtake the request that it withdraws.
+                if let Progress::Entering(_, entering) = progress {
+                    let _ = entering.clone().await;
+                }
+            }
+            self.second.release(claims).await
+        };
+        let (first, second) = join(self.first.release(claims), from_second).await;
+        let both = named(&*self.first, first).zip(named(&*self.second, second));
+        let merged = progress
+            .iter()
+            .zip(both)
+            .map(|(progress, (first, second))| {
+                Ok(match (first?, second?, progress) {
+                    (Released::Removed, second, Some(Progress::InBoth(_))) => second,
+                    (first, ..) => first,
+                })
+            });
+        merged.collect()
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
+        let called = Moment::now();
+        let is_in_both =
+            |claim: &Claim| matches!(self.claims().get(&claim.id), Some(Progress::InBoth(_)));
+        let in_both: Vec<_> = claims.iter().map(is_in_both).collect();
+        let onward = claims.iter().zip(&in_both).filter(|(_, in_both)| **in_both);
+        let onward: Vec<_> = onward.map(|(claim, _)| claim.clone()).collect();
+        let (first, second) = join(self.first.renew(claims), self.second.renew(&onward)).await;
+        let mut second = named(&*self.second, second);
+        let merged = in_both
+            .into_iter()
+            .zip(named(&*self.first, first))
+            .map(|(in_both, first)| {
+                let second = in_both.then(|| second.next()).flatten();
+                merge::renewal(
+                    first,
+                    second.unwrap_or(Ok(Renewed::Alive(self.no_life()))),
+                    called,
+                )
+            });
+        merged.collect()
+    }
+
+    async fn inspect(&self, name: &Name) -> Result<Inspection> {
+        let both = try_join(self.first.inspect(name), self.second.inspect(name)).await?;
+        Ok(merge::inspection(self.by_role(both)))
+    }
+
+    async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
+        let both = try_join(self.first.list(), self.second.list()).await?;
+        Ok(merge::lists(self.by_role(both)))
+    }
+
+    async fn force(&self, name: &Name) -> Result<bool> {
+        if !self.guarantees().forces_unlock {
+            let cause = "one of the two stores cannot remove another client's lock";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        let (first, second) = join(self.first.force(name), self.second.force(name)).await;
+        Ok(first? | second?)
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        let mut all = Vec::new();
+        for store in [&self.first, &self.second] {
+            let warnings = store.warnings().await?;
+            all.extend(
+                warnings
+                    .iter()
+                    .map(|warning| format!("{}: {warning}", store.describe())),
+            );
+        }
+        Ok(all)
+    }
+
+    fn stalled(&self) {
+        self.first.stalled();
+        self.second.stalled();
+    }
+
+    async fn disturbed(&self) {
+        select(self.first.disturbed(), self.second.disturbed()).await;
+    }
+
+    async fn close(&self) {
+        join(self.first.close(), self.second.close()).await;
+    }
+}

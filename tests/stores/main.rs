@@ -1,0 +1,54 @@
+//! The facade on real stores: the flash sale, and switching a fleet from one store to another.
+
+#[path = "../../examples/flash_sale/main.rs"]
+mod flash_sale;
+mod sale;
+mod switching;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use fencelock_conformance::{Server, Skip, Source, skip};
+use fencelock_testbed::Kind;
+use libtest_mimic::{Arguments, Completion, Trial};
+
+fn main() -> Result<ExitCode> {
+    if std::env::var_os(sale::BE_THE_EXAMPLE).is_some() {
+        return flash_sale::main().map(|()| ExitCode::SUCCESS);
+    }
+    let mut trials = vec![
+        trial(
+            "flash_sale::embedded",
+            sale::sells_exactly_the_stock_by_default,
+        ),
+        trial("switching::redis_to_etcd", || {
+            switching::fleet_rolls_with_no_overlap(Kind::Redis, Kind::Etcd)
+        }),
+        trial("switching::mariadb_to_zookeeper", || {
+            switching::fleet_rolls_with_no_overlap(Kind::MariaDb, Kind::ZooKeeper)
+        }),
+    ];
+    for kind in Kind::ALL {
+        let name = format!("flash_sale::{}", kind.to_string().to_lowercase());
+        trials.push(trial(&name, move || sale::sells_exactly_the_stock_on(kind)));
+    }
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match test() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
+        Err(error) => Err(format!("{error:#}").into()),
+    })
+}
+
+/// A store's URL, and the server if it was started for this test.
+fn serve(kind: Kind) -> Result<(String, Option<Box<dyn Server>>)> {
+    match fencelock_testbed::source(kind) {
+        Source::Missing(reason) => Err(skip(reason)),
+        _ if !cfg!(feature = "full") => Err(skip("this needs `--features full`")),
+        Source::Url(url) => Ok((url, None)),
+        Source::Start(start) => start().map(|server| (server.url(), Some(server))),
+    }
+}
