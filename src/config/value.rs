@@ -16,9 +16,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     let text = text.trim();
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // To humantime `5M` is five months, where a person means minutes. It would also read
-        // `1 000ms` as if the space were not there, and `1 30s` likewise.
-        Err(_) if has_split_number(text) => None,
+        Err(_) if has_split_number(text) || is_huge(text) => None,
+        // To humantime `5M` is five months, where a person means minutes.
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     parsed.ok_or_else(|| {
@@ -26,6 +25,13 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
+/// humantime panics on a sum at the very end of its range.
+fn is_huge(text: &str) -> bool {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+    text.len() > 64 || numbers.any(|digits| digits.len() > 10)
+}
+
+/// humantime would read `1 30s` as 130 seconds.
 fn has_split_number(text: &str) -> bool {
     let words: Vec<_> = text.split_whitespace().collect();
     let digit = |c: char| c.is_ascii_digit();
