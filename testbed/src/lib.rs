@@ -3,6 +3,7 @@
 //! `cargo xtask test` installs the programs and names their folder in the environment. Without
 //! it nothing is started, and tests that need a server show as ignored.
 
+mod certificates;
 mod etcd;
 mod folder;
 mod kind;
@@ -12,9 +13,12 @@ mod node;
 mod port;
 mod process;
 mod redis;
+mod replicated;
 mod server;
 mod tether;
 mod zookeeper;
 
+pub use certificates::{Authority, Issued};
 pub use kind::Kind;
+pub use replicated::Replicated;
 pub use server::{Server, source};

@@ -5,6 +5,7 @@
 
 mod claim;
 mod settings;
+mod tls;
 mod url;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use self::claim::{
     Answer, Claim, ClaimId, Inspection, Life, Released, Renewed, Request, Waited,
 };
 pub use self::settings::Settings;
+pub use self::tls::Tls;
 pub use self::url::{Host, Secret, StoreUrl};
 pub use crate::clock::Moment;
 use crate::error::{Error, ErrorKind, Result};
