@@ -46,3 +46,12 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Locks> {
 fn invalid(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidConfig, cause)
 }
+
+/// Compiles the code in the manual.
+#[cfg(doctest)]
+#[doc = concat!(
+    include_str!("../README.md"),
+    include_str!("../docs/guide.md"),
+    include_str!("../docs/configuration.md"),
+)]
+struct Manual;
