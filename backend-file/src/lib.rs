@@ -1,1 +1,42 @@
 //! The embedded store for fencelock: processes on one host, no server.
+//!
+//! The queues of leased claims are kept in a few small files under `file:///dir`. A process
+//! changes one by renaming a draft over it. Any other process may void a draft that takes too
+//! long, so one that is frozen or killed at any point neither blocks the rest nor undoes their
+//! work. Waiters are woken through named pipes.
+//!
+//! It works on Linux and macOS. Elsewhere the crate compiles, and refuses to connect.
+
+#[cfg(unix)]
+mod bell;
+#[cfg(unix)]
+mod ceiling;
+#[cfg(unix)]
+mod config;
+#[cfg(unix)]
+mod draft;
+#[cfg(unix)]
+mod error;
+#[cfg(unix)]
+mod folder;
+#[cfg(unix)]
+mod format;
+#[cfg(unix)]
+mod host;
+#[cfg(unix)]
+mod local;
+#[cfg(unix)]
+mod queues;
+#[cfg(unix)]
+mod shards;
+#[cfg(unix)]
+mod store;
+#[cfg(unix)]
+mod table;
+#[cfg(not(unix))]
+mod unsupported;
+
+#[cfg(not(unix))]
+pub use self::unsupported::{FileStore, local_folder};
+#[cfg(unix)]
+pub use self::{local::local_folder, store::FileStore};
