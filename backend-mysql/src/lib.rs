@@ -11,6 +11,7 @@ mod connection;
 mod endpoint;
 mod error;
 mod holdings;
+mod interrupt;
 mod keys;
 mod lines;
 mod places;

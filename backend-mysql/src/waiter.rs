@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::error::unavailable;
 use crate::holdings::Lock;
+use crate::interrupt::{Interrupted, interrupt};
 use crate::lines::{Lines, Ticket};
 use crate::pool::{Pool, Seat};
 use crate::session::Session;
@@ -251,7 +252,13 @@ impl Task {
                 let released = session.release(vec![self.lock.clone()]).await;
                 released.map(|all| all.first().copied().unwrap_or(Released::Absent))
             }
-            Spot::Blocked(session) => self.interrupt(&session).await,
+            Spot::Blocked(session) => {
+                let ended = interrupt(&self.pool, &session, &self.lock).await;
+                if !matches!(ended, Ok(Interrupted::Query)) {
+                    self.seat = None;
+                }
+                ended.map(|_| Released::Removed)
+            }
         };
         // After an error the seat is dropped instead, which closes its connection.
         if let Some(seat) = self.seat.take().filter(|_| released.is_ok()) {
@@ -259,35 +266,6 @@ impl Task {
         }
         self.lines.ring(&self.lock.key);
         released
-    }
-
-    /// Ends a wait. The kill may come before the wait has begun, so it is repeated, or after the
-    /// grant, so a release follows.
-    async fn interrupt(&self, session: &Session) -> Result<Released> {
-        let kill = |what| format!("KILL {what} IS_USED_LOCK({})", session.marker());
-        let mut released = pin!(session.release(vec![self.lock.clone()]));
-        let interrupted = async {
-            let mut pause = Duration::from_millis(5);
-            while !session.has_ended() {
-                // Awaited in full, or it could hit the next claim that waits on this connection.
-                self.pool.shared().ask(kill("QUERY")).await?;
-                if let Ok(released) = timeout(pause, &mut released).await {
-                    released?;
-                    // A kill that found the connection idle can still fail its next statement.
-                    return session.ping().await.or(session.ping().await);
-                }
-                pause *= 2;
-            }
-            Ok(())
-        };
-        let patience = self.pool.config().patience();
-        if let Ok(Ok(())) = timeout(patience, interrupted).await {
-            return Ok(Released::Removed);
-        }
-        // The server notices the hang-up within a second, unless the link is silent.
-        session.abandon();
-        drop(self.pool.shared().ask(kill("CONNECTION")));
-        Err(unavailable("the server did not confirm the end of a wait"))
     }
 
     fn take_place(&self) {

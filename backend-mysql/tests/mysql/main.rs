@@ -50,6 +50,7 @@ fn target(name: &'static str, kind: Kind) -> Target {
         crosswise_tries_are_busy_and_keep_their_own,
         try_that_would_close_a_deadlock_is_busy,
         grant_on_a_silent_connection_is_not_renewed,
+        withdrawal_frees_a_grant_whose_reply_never_comes,
     );
     cases!(target, connections:
         batch_is_one_flight_and_rolls_back_only_what_was_busy,

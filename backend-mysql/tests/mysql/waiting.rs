@@ -67,7 +67,7 @@ pub(crate) async fn renewed_waiter_keeps_its_place_through_dropped_waits(lab: La
 
 pub(crate) async fn withdrawal_that_races_with_the_grant_frees_the_lock(lab: Lab) -> Result<()> {
     let (holder, waiter) = (Client::new(&lab).await?, Client::new(&lab).await?);
-    for _ in 0..200 {
+    for _ in 0..500 {
         let (held, _) = holder.take("a").await?;
         let waiting = waiter.queue("a").await?;
         try_join!(holder.release(&held), waiter.release(&waiting))?;
@@ -200,4 +200,24 @@ pub(crate) async fn grant_on_a_silent_connection_is_not_renewed(lab: Lab) -> Res
         Ok(!holder.is_busy("a").await?)
     });
     next.await
+}
+
+pub(crate) async fn withdrawal_frees_a_grant_whose_reply_never_comes(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let holder = Client::new(&lab).await?;
+    let client = Client::at(&lab, link.url()).await?;
+    let (held, _) = holder.take("a").await?;
+    let claim = client.queue("a").await?;
+    link.strand();
+    holder.release(&held).await?;
+    ensure!(
+        timeout(GLANCE, client.0.inspect(&claim.name))
+            .await
+            .is_err()
+    );
+    client.0.stalled();
+
+    ensure!(holder.is_busy("a").await?);
+    client.release(&claim).await?;
+    holder.cycle("a").await.map(drop)
 }
