@@ -22,3 +22,4 @@ pub use certificates::{Authority, Issued};
 pub use kind::Kind;
 pub use replicated::Replicated;
 pub use server::{Server, source};
+pub use zookeeper::ZooKeeperEnsemble;

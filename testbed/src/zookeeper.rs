@@ -1,8 +1,13 @@
+mod ensemble;
+mod network;
+
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
+pub use self::ensemble::ZooKeeperEnsemble;
 use crate::Kind;
 use crate::kit::Kit;
 use crate::node::Recipe;
@@ -37,6 +42,17 @@ admin.enableServer=false
 
 pub(crate) fn recipe(kit: &Kit, folder: &Path, extra: &[&str]) -> Result<Recipe> {
     let port = Port::reserve()?;
+    let main = "org.apache.zookeeper.server.ZooKeeperServerMain";
+    Ok(Recipe {
+        command: configure(kit, folder, main, &port, extra)?,
+        port,
+        other_ports: Vec::new(),
+        ready,
+    })
+}
+
+/// Writes `zoo.cfg`, and returns the command that runs the class `main` on it.
+fn configure(kit: &Kit, folder: &Path, main: &str, port: &Port, extra: &[&str]) -> Result<Command> {
     // Of two lines with one key, the later counts.
     let config = format!(
         "clientPort={}\n{CONFIG}\n{}\n",
@@ -45,16 +61,8 @@ pub(crate) fn recipe(kit: &Kit, folder: &Path, extra: &[&str]) -> Result<Recipe>
     );
     fs::write(folder.join("zoo.cfg"), config).context("cannot write zoo.cfg")?;
     let mut command = kit.command(Kind::ZooKeeper.program());
-    command
-        .args(JVM_FLAGS)
-        .arg("org.apache.zookeeper.server.ZooKeeperServerMain")
-        .arg("./zoo.cfg");
-    Ok(Recipe {
-        command,
-        port,
-        other_ports: Vec::new(),
-        ready,
-    })
+    command.args(JVM_FLAGS).arg(main).arg("./zoo.cfg");
+    Ok(command)
 }
 
 /// It accepts connections, and answers `ruok`, before it serves. `srvr` names a mode only after.

@@ -1,0 +1,181 @@
+use std::fs;
+use std::sync::Arc;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use fencelock_conformance::{Source, skip};
+
+use super::network::Network;
+use crate::kit::Kit;
+use crate::node::{Node, Recipe};
+use crate::port::{Port, answers};
+use crate::{Kind, Replicated};
+
+const NODES: usize = 3;
+const MAIN: &str = "org.apache.zookeeper.server.quorum.QuorumPeerMain";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// With the tick of 100 ms, peers give each other up after 5 s.
+const LIMITS: [&str; 2] = ["initLimit=100", "syncLimit=50"];
+
+/// Three ZooKeeper servers, with a network between them that can be cut.
+pub struct ZooKeeperEnsemble {
+    nodes: Vec<Node>,
+    network: Network,
+}
+
+impl ZooKeeperEnsemble {
+    /// Starts the servers, with a tick of 100 ms, and waits until all of them serve.
+    ///
+    /// # Errors
+    /// A [`skip`] if servers are not provided. If one does not start, the end of its log.
+    pub fn start() -> Result<Self> {
+        Self::start_with(&[])
+    }
+
+    /// Starts them with more lines of `zoo.cfg`, which override the usual ones.
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start).
+    pub fn start_with(extra: &[&str]) -> Result<Self> {
+        let kit = Kit::find(Kind::ZooKeeper).map_err(skip)?;
+        let network = Network::new(NODES)?;
+        let nodes = in_parallel(0..NODES, |node| {
+            let peers = network.config(node);
+            let lines = [&LIMITS[..], &[&peers], extra].concat();
+            Node::start(|folder| {
+                fs::create_dir(folder.join("data"))?;
+                fs::write(folder.join("data/myid"), (node + 1).to_string())?;
+                let port = Port::reserve()?;
+                Ok(Recipe {
+                    command: super::configure(&kit, folder, MAIN, &port, &lines)?,
+                    port,
+                    other_ports: Vec::new(),
+                    // It cannot serve before a second node is up.
+                    ready: |port| says(port, "ruok", "imok"),
+                })
+            })
+        });
+        let nodes = nodes.context("cannot start a ZooKeeper ensemble")?;
+        let ensemble = Self { nodes, network };
+        ensemble.wait_until_whole()?;
+        Ok(ensemble)
+    }
+
+    /// Where the conformance suite gets an ensemble.
+    pub fn source() -> Source {
+        match Kit::find(Kind::ZooKeeper) {
+            Ok(_) => Source::Start(Arc::new(|| Ok(Box::new(Self::start()?)))),
+            Err(reason) => Source::Missing(reason),
+        }
+    }
+
+    /// The store URL that reaches one node alone.
+    pub fn node_url(&self, node: usize) -> String {
+        format!("zk://127.0.0.1:{}", self.nodes[node].port())
+    }
+
+    /// Silently holds back all traffic between a node and its peers. Clients still reach it.
+    pub fn isolate(&self, node: usize) {
+        self.network.isolate(Some(node));
+    }
+
+    /// Ends the isolation, and delivers what was held back.
+    pub fn heal(&self) {
+        self.network.isolate(None);
+    }
+
+    fn has_mode(&self, node: usize, mode: &str) -> bool {
+        says(self.nodes[node].port(), "srvr", &format!("Mode: {mode}"))
+    }
+}
+
+impl Replicated for ZooKeeperEnsemble {
+    fn url(&self) -> String {
+        let hosts = self.nodes.iter().map(|n| format!("127.0.0.1:{}", n.port()));
+        format!("zk://{}", hosts.collect::<Vec<_>>().join(","))
+    }
+
+    fn nodes(&self) -> usize {
+        NODES
+    }
+
+    fn leader(&self) -> Result<usize> {
+        wait_for("a leader", || {
+            (0..NODES).find(|&node| self.has_mode(node, "leader"))
+        })
+    }
+
+    fn kill(&mut self, node: usize) {
+        self.nodes[node].kill();
+    }
+
+    fn restart(&mut self, node: usize) -> Result<()> {
+        self.nodes[node].restart()
+    }
+
+    fn freeze(&self, node: usize) {
+        if let Some(process) = self.nodes[node].process() {
+            process.freeze();
+        }
+    }
+
+    fn thaw(&self, node: usize) {
+        if let Some(process) = self.nodes[node].process() {
+            process.thaw();
+        }
+    }
+
+    fn wait_until_whole(&self) -> Result<()> {
+        // A node that was just thawed still reports its old mode, so the leader is asked too.
+        let synced = format!("zk_synced_followers\t{}", NODES - 1);
+        wait_for("a leader that all others follow", || {
+            let mut others = (0..NODES).filter(|&node| !self.has_mode(node, "follower"));
+            let leader = others.next().filter(|_| others.next().is_none())?;
+            says(self.nodes[leader].port(), "mntr", &synced).then_some(())
+        })
+    }
+}
+
+impl fencelock_conformance::Server for ZooKeeperEnsemble {
+    fn url(&self) -> String {
+        Replicated::url(self)
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.nodes.iter_mut().for_each(Node::kill);
+        in_parallel(&mut self.nodes, Node::restart)?;
+        self.wait_until_whole()
+    }
+}
+
+fn says(port: u16, command: &str, text: &str) -> bool {
+    answers(port, command.as_bytes(), |reply| {
+        String::from_utf8_lossy(reply).contains(text)
+    })
+}
+
+fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        match look() {
+            Some(found) => return Ok(found),
+            None => sleep(Duration::from_millis(100)),
+        }
+    }
+    bail!("the ensemble did not have {what} within {PATIENCE:?}")
+}
+
+fn in_parallel<I: Send, O: Send>(
+    inputs: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<O> + Sync,
+) -> Result<Vec<O>> {
+    scope(|scope| {
+        let spawn = |input| scope.spawn(|| work(input));
+        let threads: Vec<_> = inputs.into_iter().map(spawn).collect();
+        (threads.into_iter())
+            .map(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
+            .collect()
+    })
+}
