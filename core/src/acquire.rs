@@ -151,7 +151,8 @@ impl Plan {
                 }
             }
         };
-        let limit = limit.min(start.elapsed() + self.engine().timing.request_timeout);
+        let request_timeout = self.engine().timing.request_timeout;
+        let limit = limit.min(start.elapsed().saturating_add(request_timeout));
         let outcome = timeout_at((start + limit).on_timer(), attempts).await;
         outcome.unwrap_or_else(|_| Err(no_answer(limit)))
     }

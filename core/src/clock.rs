@@ -1,7 +1,8 @@
 use std::ops::Add;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, Timeout, timeout_at};
 
 /// Stands in for "never", since adding `Duration::MAX` to an instant overflows.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -46,6 +47,18 @@ impl Add<Duration> for Moment {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0 + duration.min(FOREVER))
+    }
+}
+
+/// Makes timers on the current runtime or, where there is none, on this one.
+#[derive(Clone)]
+pub(crate) struct Timers(pub(crate) Option<Handle>);
+
+impl Timers {
+    pub(crate) fn limit<F: Future>(&self, until: Moment, future: F) -> Timeout<F> {
+        let fallback = self.0.as_ref().filter(|_| Handle::try_current().is_err());
+        let _context = fallback.map(Handle::enter);
+        timeout_at(until.on_timer(), future)
     }
 }
 

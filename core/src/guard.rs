@@ -108,6 +108,8 @@ macro_rules! common_methods {
             /// [`Lost`](crate::ErrorKind::Lost) if the lock was no longer ours; the next holder
             /// is left alone. [`Unavailable`](crate::ErrorKind::Unavailable) if the store did not
             /// confirm; the release is retried until it does or the lock has expired.
+            /// [`Closed`](crate::ErrorKind::Closed) if the client stopped first; the lock is left
+            /// to expire.
             pub async fn unlock(self) -> Result<()> {
                 self.0.unlock().await
             }

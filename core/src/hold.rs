@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::clock::Moment;
+use crate::clock::{Moment, Timers};
 use crate::error::{Error, ErrorKind};
 use crate::name::Name;
 use crate::owner::OwnerId;
@@ -145,11 +145,12 @@ impl Hold {
     }
 
     /// Resolves when the hold is over. It has its own timer, so it needs no background task.
-    pub(crate) async fn ended(&self) {
+    pub(crate) async fn ended(&self, timers: Timers) {
         loop {
             let changed = pin!(self.changed.notified());
+            let now = Moment::now();
             let Ok(left) = self.left() else { return };
-            let _ = tokio::time::timeout(left, changed).await;
+            let _ = timers.limit(now + left, changed).await;
         }
     }
 

@@ -8,8 +8,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 
+use crate::clock::Moment;
 use crate::engine::{Entry, no_answer};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::hold::{Ending, Hold};
 use crate::owner::Owner;
 
@@ -73,7 +74,10 @@ impl Holding {
     }
 
     pub(crate) fn lost(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
-        let ended = |hold: Arc<Hold>| async move { hold.ended().await };
+        let ended = |hold: Arc<Hold>| {
+            let timers = self.owner.engine().timers();
+            async move { hold.ended(timers).await }
+        };
         let mut ends: FuturesUnordered<_> = self.holds().cloned().map(ended).collect();
         async move {
             ends.next().await;
@@ -121,11 +125,14 @@ impl Holding {
             }
         });
         let limit = engine.timing.request_timeout;
-        let deadline = crate::clock::Moment::now() + limit;
+        let (timers, deadline) = (engine.timers(), Moment::now() + limit);
         for (name, reply) in replies {
-            // No reply comes if the store had nothing to do: a guard remains, or a task took over.
-            let released = match tokio::time::timeout_at(deadline.on_timer(), reply).await {
-                Ok(reply) => reply.unwrap_or(Ok(())),
+            let released = match timers.limit(deadline, reply).await {
+                Ok(Ok(released)) => released,
+                Ok(Err(_)) => {
+                    let cause = "the client stopped before the store confirmed the release";
+                    Err(Error::new(ErrorKind::Closed, cause).on_lock(name))
+                }
                 Err(_) => Err(no_answer(limit).on_lock(name)),
             };
             outcome = outcome.and(released);

@@ -84,12 +84,9 @@ impl Locks {
     /// [`Closed`](crate::ErrorKind::Closed).
     pub async fn status(&self, name: impl AsRef<str>) -> Result<Status> {
         let name = Name::new(name.as_ref())?;
-        let engine = self.engine();
-        let inspect = || async {
-            engine.settled(slice::from_ref(&name)).await;
-            engine.store.inspect(&name).await
-        };
-        let found = self.ask(Timing::PROMPT_ATTEMPTS, inspect).await;
+        let inspect = || self.engine().store.inspect(&name);
+        let after = slice::from_ref(&name);
+        let found = self.ask(Timing::PROMPT_ATTEMPTS, after, inspect).await;
         let found = found.map_err(|error| error.on_lock(&name))?;
         Ok(self.status_of(&name, found))
     }
@@ -101,7 +98,9 @@ impl Locks {
     /// [`Guarantees::lists_names`].
     pub async fn list(&self) -> Result<Vec<Status>> {
         let store = &self.engine().store;
-        let mut found = self.ask(Timing::PROMPT_ATTEMPTS, || store.list()).await?;
+        let mut found = self
+            .ask(Timing::PROMPT_ATTEMPTS, &[], || store.list())
+            .await?;
         found.sort_by(|(a, _), (b, _)| a.cmp(b));
         let status = |(name, found)| self.status_of(&name, found);
         Ok(found.into_iter().map(status).collect())
@@ -117,12 +116,9 @@ impl Locks {
     pub async fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool> {
         let name = Name::new(name.as_ref())?;
         let engine = self.engine();
-        let force = || async {
-            engine.settled(slice::from_ref(&name)).await;
-            engine.store.force(&name).await
-        };
+        let force = || engine.store.force(&name);
         // Sent once: a repeat could remove the next holder too.
-        let removed = self.ask(1, force).await;
+        let removed = self.ask(1, slice::from_ref(&name), force).await;
         engine.with(State::renew_now);
         removed.map_err(|error| error.on_lock(&name))
     }
@@ -133,7 +129,8 @@ impl Locks {
     /// As for [`status`](Self::status).
     pub async fn warnings(&self) -> Result<Vec<String>> {
         let store = &self.engine().store;
-        self.ask(Timing::PROMPT_ATTEMPTS, || store.warnings()).await
+        self.ask(Timing::PROMPT_ATTEMPTS, &[], || store.warnings())
+            .await
     }
 
     /// Where this store falls short of the contract, and what it can tell.
@@ -164,13 +161,21 @@ impl Locks {
         self.close().await;
     }
 
-    /// Makes a call that takes no claim, within `request_timeout`.
-    async fn ask<T, F>(&self, attempts: u32, call: impl Fn() -> F) -> Result<T>
+    /// Makes a call that takes no claim, within `request_timeout`, and `after` what is outstanding
+    /// for these names.
+    async fn ask<T, F>(&self, attempts: u32, after: &[Name], call: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         let engine = self.engine();
         let limit = engine.timing.request_timeout;
+        let check_open = || engine.with(|state| state.check_open());
+        let call = || async {
+            engine.settled(after).await;
+            // A store reconnects when it is called, even if it has been closed meanwhile.
+            check_open()?;
+            call().await
+        };
         let calls = async {
             for failures in 1..attempts {
                 match call().await {
@@ -183,9 +188,11 @@ impl Locks {
         };
         let outcome = async {
             engine.start()?;
-            engine.with(|state| state.check_open())?;
+            check_open()?;
             timeout(limit, calls).await.unwrap_or_else(|_| {
-                engine.store.stalled();
+                if check_open().is_ok() {
+                    engine.store.stalled();
+                }
                 Err(no_answer(limit))
             })
         };

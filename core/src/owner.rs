@@ -6,7 +6,7 @@ use crate::guard::{Guard, MultiGuard};
 use crate::locks::Locks;
 use crate::request::{Lock, TryLock};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct OwnerId(u64);
 
 /// Who makes a request.

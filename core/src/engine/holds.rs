@@ -36,7 +36,16 @@ impl State {
         self.watchdog.renew_by(now + spare);
         match record.serves {
             Serves::Try(attempt) => self.try_confirmed(attempt),
-            _ => self.serve(claim, Tenure::new(number, now)),
+            _ => self.serve(claim, self.tenure(number)),
+        }
+    }
+
+    fn tenure(&self, number: u64) -> Tenure {
+        Tenure {
+            number,
+            since: Moment::now(),
+            hand_overs: 0,
+            doubts: self.doubts,
         }
     }
 
@@ -70,9 +79,7 @@ impl State {
 
     pub(super) fn open_first_hold(&mut self, claim: ClaimId, caller: Caller) -> Result<Entry> {
         match self.claims.get(&claim).map(|record| &record.stage) {
-            Some(&Stage::Confirming(number)) => {
-                self.open_hold(claim, caller, Tenure::new(number, Moment::now()))
-            }
+            Some(&Stage::Confirming(number)) => self.open_hold(claim, caller, self.tenure(number)),
             _ => Err(closed()),
         }
     }
@@ -85,7 +92,9 @@ impl State {
         let lane = self.lanes.entry(name.clone()).or_default();
         let hold = Arc::new(Hold::new(name, token, caller.owner, claim, record.deadline));
         record.stage = Stage::Holding(tenure, Arc::clone(&hold));
+        lane.forget_stale_trouble();
         lane.holds.push(Arc::clone(&hold));
+        lane.taken_as_of = self.last_ticket;
         lane.reported = false;
         Ok(Entry {
             hold,
@@ -98,12 +107,17 @@ impl State {
         if !caller.has_clones {
             return;
         }
-        for waiter in self.dismiss_all(&hold.name, |w| w.caller.owner == caller.owner) {
-            let _ = waiter.reply.send(Ok(enter(hold)));
+        let Some(lane) = self.lanes.get(&hold.name) else {
+            return;
+        };
+        for id in lane.tries_of(caller.owner) {
+            if let Some(attempt) = self.tries.get_mut(&id) {
+                attempt.overtaken = true;
+            }
         }
-        for id in self.lanes.get(&hold.name).iter().flat_map(|l| &l.tries) {
-            if let Some(attempt) = self.tries.get_mut(id) {
-                attempt.overtaken |= attempt.caller.owner == caller.owner;
+        for ticket in lane.tickets_of(caller.owner) {
+            if let Some(waiter) = self.dismiss(&hold.name, ticket) {
+                let _ = waiter.reply.send(Ok(enter(hold)));
             }
         }
     }
@@ -122,14 +136,15 @@ impl State {
         self.unlock(hold, None);
     }
 
-    /// A guard goes. If the store is asked to release, `reply` gets the outcome; otherwise it is
-    /// dropped. Returns why the hold was over already, if it was.
+    /// A guard goes. Returns why the hold was over already, if it was. Otherwise `reply` gets the
+    /// outcome, at once if the store has nothing to do.
     pub(crate) fn unlock(
         &mut self,
         hold: &Arc<Hold>,
         reply: Option<oneshot::Sender<Result<()>>>,
     ) -> Option<Ending> {
         if !hold.remove_guard() {
+            reply.map(|reply| reply.send(Ok(())));
             return hold.left().err();
         }
         let ending = hold.end(Ending::Unlocked);
@@ -174,13 +189,14 @@ impl State {
         let now = Moment::now();
         let trusted = ending == Ending::Unlocked
             && lane.trouble.is_none()
+            && tenure.doubts == self.doubts
             && record.deadline.since(now) >= self.timing.reserve();
-        if trusted {
-            lane.taken_as_of = self.last_ticket;
-        }
         let may_pass = trusted && record.serves == Serves::Sharers && lane.first_is_sharer();
         match tenure.passed_on(now).filter(|_| may_pass) {
-            Some(tenure) => self.serve(hold.claim, tenure),
+            Some(tenure) => {
+                self.serve(hold.claim, tenure);
+                reply.map(|reply| reply.send(Ok(())));
+            }
             None => {
                 self.retire(hold.claim, reply);
                 self.seek_for_sharers(&hold.name, 0);
@@ -218,14 +234,6 @@ fn enter(hold: &Arc<Hold>) -> Entry {
 }
 
 impl Tenure {
-    fn new(number: u64, since: Moment) -> Self {
-        Self {
-            number,
-            since,
-            hand_overs: 0,
-        }
-    }
-
     /// The tenure after one more hand-over, unless other clients are due a turn.
     fn passed_on(self, now: Moment) -> Option<Self> {
         let hand_overs = self.hand_overs.checked_add(1)?;

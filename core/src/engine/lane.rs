@@ -1,4 +1,4 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
@@ -49,14 +49,16 @@ pub(crate) struct Trouble {
 pub(super) struct Lane {
     /// In ticket order.
     waiters: VecDeque<Waiter>,
-    /// How many of them wait in the default order.
+    /// Those of them whose owners may have clones.
+    by_owner: BTreeSet<(OwnerId, Ticket)>,
+    /// How many waiters wait in the default order.
     sharers: usize,
     /// The claim that they share, from when it is sought until it is released.
     pub(super) shared: Option<ClaimId>,
     /// Every hold that still has a guard, lost ones too.
     pub(super) holds: Vec<Arc<Hold>>,
     /// Unanswered tries by owners that may have clones.
-    pub(super) tries: Vec<AskId>,
+    pub(super) tries: BTreeSet<(OwnerId, AskId)>,
     /// The name was seen taken after every waiter up to this one had come.
     pub(super) taken_as_of: Ticket,
     pub(super) trouble: Option<Trouble>,
@@ -89,7 +91,22 @@ impl Lane {
 
     pub(super) fn push(&mut self, waiter: Waiter) {
         self.sharers += usize::from(waiter.own_claim.is_none());
+        if waiter.caller.has_clones {
+            self.by_owner.insert((waiter.caller.owner, waiter.ticket));
+        }
         self.waiters.push_back(waiter);
+    }
+
+    pub(super) fn tickets_of(&self, owner: OwnerId) -> Vec<Ticket> {
+        let from = self.by_owner.range((owner, Ticket::default())..);
+        let own = from.take_while(|(other, _)| *other == owner);
+        own.map(|(_, ticket)| *ticket).collect()
+    }
+
+    pub(super) fn tries_of(&self, owner: OwnerId) -> impl Iterator<Item = AskId> {
+        let from = self.tries.range((owner, AskId::default())..);
+        let own = from.take_while(move |(other, _)| *other == owner);
+        own.map(|(_, id)| *id)
     }
 
     fn position(&self, ticket: Ticket) -> Option<usize> {
@@ -104,9 +121,11 @@ impl Lane {
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
         let waiter = self.waiters.remove(self.position(ticket)?)?;
         self.sharers -= usize::from(waiter.own_claim.is_none());
+        self.by_owner.remove(&(waiter.caller.owner, ticket));
         if self.waiters.is_empty() {
             // The lane lasts as long as the hold, and a client may have very many of those.
             self.waiters = VecDeque::new();
+            self.by_owner = BTreeSet::new();
         }
         Some(waiter)
     }
@@ -117,6 +136,13 @@ impl Lane {
 
     pub(super) fn live_hold(&self) -> Option<&Arc<Hold>> {
         self.holds.iter().find(|hold| hold.left().is_ok())
+    }
+
+    /// Forgets trouble that no claim is left to clear. A lost guard may keep the lane for long.
+    pub(super) fn forget_stale_trouble(&mut self) {
+        if self.trouble.is_some() && self.waiters.is_empty() && self.live_hold().is_none() {
+            self.trouble = None;
+        }
     }
 
     pub(super) fn note_trouble(&mut self, since: Moment, error: &Error) {

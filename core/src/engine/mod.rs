@@ -11,8 +11,7 @@ mod tries;
 mod waiters;
 mod watchdog;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -25,6 +24,7 @@ pub(crate) use self::state::State;
 pub(crate) use self::timing::Timing;
 pub(crate) use self::tries::Tried;
 pub(crate) use self::waiters::{Joined, Order, Outlook};
+use crate::clock::Timers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
 use crate::store::Store;
@@ -34,7 +34,8 @@ pub(crate) struct Engine {
     pub(crate) timing: Timing,
     state: Mutex<State>,
     wake: Notify,
-    started: AtomicBool,
+    /// Where the driver runs, once it has been started.
+    runtime: OnceLock<Handle>,
     stopped: watch::Sender<bool>,
 }
 
@@ -46,7 +47,7 @@ impl Engine {
             store,
             timing,
             wake: Notify::new(),
-            started: AtomicBool::new(false),
+            runtime: OnceLock::new(),
             stopped: watch::Sender::new(false),
         }
     }
@@ -57,13 +58,18 @@ impl Engine {
             let cause = "fencelock's futures must run on a tokio runtime";
             Error::new(ErrorKind::Unsupported, cause)
         })?;
-        if !self.started.load(Ordering::Relaxed) {
+        if self.runtime.get().is_none() {
             self.store.settings().check(&self.store.guarantees())?;
-            if !self.started.swap(true, Ordering::Relaxed) {
+            if self.runtime.set(runtime.clone()).is_ok() {
                 runtime.spawn(Driver(Arc::clone(self)).run());
             }
         }
         Ok(())
+    }
+
+    /// Timers for a guard's futures, which any executor may poll.
+    pub(crate) fn timers(&self) -> Timers {
+        Timers(self.runtime.get().cloned())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -92,7 +98,7 @@ impl Engine {
 
     /// Resolves once the driver has ended, or at once if it was never started.
     pub(crate) async fn stopped(&self) {
-        if self.started.load(Ordering::Relaxed) {
+        if self.runtime.get().is_some() {
             let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
         }
     }

@@ -45,6 +45,9 @@ struct Gate {
     releases: usize,
     /// Releases that failed, and wait for their next attempt.
     parked: Vec<Release>,
+    /// When that is. A timer from an earlier pause must not cut this one short, or each of them
+    /// would start a series of attempts of its own.
+    parked_until: Option<Moment>,
     /// The store said "taken" to a request sent after all those below this id were submitted.
     taken_as_of: AskId,
     /// Each waits for the releases, and for the requests below its id.
@@ -150,10 +153,13 @@ impl Outbox {
         }
     }
 
-    /// Sets a failed release aside until `unpark`. Returns the requests that it held back, which
-    /// share its failure.
-    pub(super) fn park(&mut self, release: Release) -> Vec<(AskId, Request)> {
+    /// Sets a failed release aside until `unpark` is called at `due`, or with those that were set
+    /// aside before it. Returns the requests that it held back, which share its failure.
+    pub(super) fn park(&mut self, release: Release, due: Moment) -> Vec<(AskId, Request)> {
         let gate = self.gates.entry(release.claim.name.clone()).or_default();
+        if gate.parked.is_empty() {
+            gate.parked_until = Some(due);
+        }
         gate.parked.push(release);
         gate.watchers.clear();
         let held_back: Vec<_> = gate.asks.iter().copied().collect();
@@ -161,8 +167,10 @@ impl Outbox {
         held_back.into_iter().filter_map(recall).collect()
     }
 
-    pub(super) fn unpark(&mut self, name: &Name) {
-        if let Some(gate) = self.gates.get_mut(name) {
+    pub(super) fn unpark(&mut self, name: &Name, now: Moment) {
+        if let Some(gate) = self.gates.get_mut(name)
+            && gate.parked_until.is_some_and(|due| due <= now)
+        {
             self.releases.extend(gate.parked.drain(..));
         }
     }

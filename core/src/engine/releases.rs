@@ -92,7 +92,7 @@ impl State {
         }
         let due = Moment::now() + self.timing.pause(release.failures);
         self.timers.insert((due, Timer::Unpark(name)));
-        for (id, request) in self.outbox.park(release) {
+        for (id, request) in self.outbox.park(release, due) {
             self.answered(id, &request, Err(error.clone()), sent);
         }
     }

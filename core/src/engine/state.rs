@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,9 +31,10 @@ pub(crate) struct State {
     pub(super) timing: Timing,
     pub(super) token_offset: u64,
     pub(super) lanes: HashMap<Name, Lane>,
-    /// Every claim that is still wanted, except those of unanswered tries.
-    pub(super) claims: HashMap<ClaimId, Record>,
-    pub(super) tries: HashMap<AskId, Attempt>,
+    /// Every claim that is still wanted, except those of unanswered tries. They are ordered by age,
+    /// so fair waiters whose claims expired together queue again in their old order.
+    pub(super) claims: BTreeMap<ClaimId, Record>,
+    pub(super) tries: BTreeMap<AskId, Attempt>,
     pub(super) outbox: Outbox,
     pub(super) watchdog: Watchdog,
     pub(super) timers: BTreeSet<(Moment, Timer)>,
@@ -41,6 +42,8 @@ pub(crate) struct State {
     pub(super) ready: Vec<Call>,
     pub(super) last_claim: ClaimId,
     pub(super) last_ticket: Ticket,
+    /// How often there has been reason to think that claims are gone.
+    pub(super) doubts: u64,
     pub(super) releasing: usize,
     asking: usize,
     last_answered: usize,
@@ -58,6 +61,8 @@ enum Phase {
     Flushing {
         until: Moment,
     },
+    /// The driver ended before anyone closed the client.
+    Halted,
 }
 
 /// What the client knows of one claim.
@@ -95,6 +100,8 @@ pub(super) struct Tenure {
     pub(super) number: u64,
     pub(super) since: Moment,
     pub(super) hand_overs: u8,
+    /// [`State::doubts`] at the grant.
+    pub(super) doubts: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,14 +143,15 @@ impl State {
             timing,
             token_offset,
             lanes: HashMap::new(),
-            claims: HashMap::new(),
-            tries: HashMap::new(),
+            claims: BTreeMap::new(),
+            tries: BTreeMap::new(),
             outbox: Outbox::default(),
             watchdog: Watchdog::new(now + timing.renewal_period()),
             timers: BTreeSet::new(),
             ready: Vec::new(),
             last_claim: ClaimId::random(),
             last_ticket: Ticket::default(),
+            doubts: 0,
             releasing: 0,
             asking: 0,
             last_answered: 0,
@@ -181,7 +189,7 @@ impl State {
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             match self.timers.pop_first() {
                 Some((_, Timer::Resume(claim))) => self.resume(claim),
-                Some((_, Timer::Unpark(name))) => self.outbox.unpark(&name),
+                Some((_, Timer::Unpark(name))) => self.outbox.unpark(&name, now),
                 Some((_, Timer::Lease(claim))) => self.lose(claim, Ending::LeaseOver),
                 None => {}
             }
@@ -279,21 +287,37 @@ impl State {
     pub(crate) fn check_open(&self) -> Result<()> {
         match self.phase {
             Phase::Open => Ok(()),
-            _ => Err(closed()),
+            _ => Err(self.refusal()),
+        }
+    }
+
+    fn refusal(&self) -> Error {
+        match self.phase {
+            Phase::Halted => Error::new(
+                ErrorKind::Closed,
+                "the client has stopped: its runtime was shut down, or its store panicked",
+            ),
+            _ => closed(),
         }
     }
 
     /// Refuses new requests and fails the pending ones. Holds go on.
     pub(crate) fn close(&mut self, patience: Duration) {
+        self.leave_open_phase(Phase::Closing { patience });
+    }
+
+    fn leave_open_phase(&mut self, next: Phase) {
         if !matches!(self.phase, Phase::Open) {
             return;
         }
-        self.phase = Phase::Closing { patience };
+        self.phase = next;
+        let refusal = self.refusal();
         for id in self.tries.keys().copied().collect::<Vec<_>>() {
-            self.fail_try(id, closed());
+            self.fail_try(id, refusal.clone());
         }
-        for name in self.lanes.keys().cloned().collect::<Vec<_>>() {
-            self.fail_waiters(&name, |_| true, &closed());
+        // In a fixed order, so that a simulated run can be replayed.
+        for name in self.lanes.keys().cloned().collect::<BTreeSet<_>>() {
+            self.fail_waiters(&name, |_| true, &refusal);
         }
     }
 
@@ -307,7 +331,9 @@ impl State {
 
     /// The driver is gone, so nothing more will be sent or answered.
     pub(super) fn halt(&mut self) {
+        self.leave_open_phase(Phase::Halted);
         self.close_now();
+        self.timers.clear();
         self.outbox = Outbox::default();
         self.ready.clear();
     }

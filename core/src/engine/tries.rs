@@ -43,7 +43,7 @@ impl State {
         if caller.has_clones {
             for claim in &claims {
                 let lane = self.lanes.entry(claim.name.clone()).or_default();
-                lane.tries.push(id);
+                lane.tries.insert((caller.owner, id));
             }
         }
         let (reply, receiver) = oneshot::channel();
@@ -141,7 +141,11 @@ impl State {
             if attempt.caller.has_clones
                 && let Some(lane) = self.lanes.get_mut(&claim.name)
             {
-                lane.tries.retain(|other| *other != id);
+                lane.tries.remove(&(attempt.caller.owner, id));
+                if lane.tries.is_empty() {
+                    // An emptied set keeps its node, and the lane lasts as long as the hold.
+                    lane.tries.clear();
+                }
                 self.tidy(&claim.name);
             }
         }

@@ -41,7 +41,12 @@ impl State {
         let ticket = self.last_ticket.advance();
         let own_claim = (order == Order::Fair).then(|| self.seek(name, Serves::Fair(ticket), 0));
         let (reply, receiver) = oneshot::channel();
-        self.lanes.entry(name.clone()).or_default().push(Waiter {
+        let lane = self.lanes.entry(name.clone()).or_default();
+        lane.forget_stale_trouble();
+        if lane.live_hold().is_some() {
+            lane.taken_as_of = ticket;
+        }
+        lane.push(Waiter {
             ticket,
             caller,
             own_claim,
@@ -76,20 +81,11 @@ impl State {
         which: impl Fn(&Waiter) -> bool,
         error: &Error,
     ) {
-        for waiter in self.dismiss_all(name, which) {
-            let _ = waiter.reply.send(Err(error.clone()));
-        }
-    }
-
-    pub(super) fn dismiss_all(
-        &mut self,
-        name: &Name,
-        which: impl Fn(&Waiter) -> bool,
-    ) -> Vec<Waiter> {
         let waiters = self.lanes.get(name).into_iter().flat_map(|l| l.waiters());
         let tickets: Vec<_> = waiters.filter(|w| which(w)).map(|w| w.ticket).collect();
-        let dismiss = |ticket| self.dismiss(name, ticket);
-        tickets.into_iter().filter_map(dismiss).collect()
+        for waiter in tickets.into_iter().filter_map(|t| self.dismiss(name, t)) {
+            let _ = waiter.reply.send(Err(error.clone()));
+        }
     }
 
     pub(crate) fn outlook(&mut self, name: &Name, ticket: Ticket) -> Outlook {
@@ -102,7 +98,7 @@ impl State {
         let own_claim = lane.waiter(ticket).and_then(|waiter| waiter.own_claim);
         let record = own_claim.or(lane.shared).and_then(|c| self.claims.get(&c));
         let queued = record.is_some_and(|record| matches!(record.stage, Stage::Queued(_)));
-        if queued || ticket <= lane.taken_as_of || lane.live_hold().is_some() {
+        if queued || ticket <= lane.taken_as_of {
             Outlook::Taken
         } else {
             Outlook::Unanswered
@@ -219,6 +215,8 @@ impl State {
                 record.failures = record.failures.saturating_add(1);
                 let due = now + self.timing.pause(record.failures);
                 self.timers.insert((due, Timer::Resume(id)));
+                // A wait that works again is silent, so only a renewal can end the trouble.
+                self.watchdog.check_by(due);
             }
             Some(Err(error)) => self.fail_claim(id, &error),
         }

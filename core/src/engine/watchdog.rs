@@ -46,9 +46,14 @@ impl Watchdog {
 
     pub(super) fn confirm_soon(&mut self, claim: ClaimId, now: Moment) {
         self.confirming.push(claim);
+        self.check_by(now);
+    }
+
+    /// Asks for an early round.
+    pub(super) fn check_by(&mut self, moment: Moment) {
         // While rounds fall short, their back-off sets the pace.
         if self.failures == 0 {
-            self.renew_by(now);
+            self.renew_by(moment);
         }
     }
 }
@@ -56,6 +61,7 @@ impl Watchdog {
 impl State {
     /// Brings the next round forward, because a claim may be gone.
     pub(crate) fn renew_now(&mut self) {
+        self.doubts += 1;
         self.watchdog.renew_by(Moment::now());
     }
 
@@ -127,19 +133,19 @@ impl State {
     /// Sets the next round early if this one failed, or left a granted claim short of life.
     fn schedule(&mut self, failure: Option<Error>, soonest: Option<Moment>) {
         let now = Moment::now();
-        let spare = soonest.map(|end| end.since(now).checked_sub(self.timing.reserve()));
+        let spare = soonest.map(|end| end.since(now).saturating_sub(self.timing.reserve()));
         if let Some(error) = &failure
             && self.watchdog.failures == 0
         {
             tracing::info!(%error, "renewal failed; retrying");
         }
-        if failure.is_some() || spare == Some(None) {
+        if failure.is_some() || spare.is_some_and(|spare| spare.is_zero()) {
             self.watchdog.failures = self.watchdog.failures.saturating_add(1);
             let pause = self.timing.pause(self.watchdog.failures);
             self.watchdog.renew_by(now + pause);
         } else {
             self.watchdog.failures = 0;
-            if let Some(Some(spare)) = spare {
+            if let Some(spare) = spare {
                 self.watchdog.renew_by(now + spare);
             }
         }

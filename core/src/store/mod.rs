@@ -52,7 +52,8 @@ pub use crate::name::{Name, Namespace};
 ///   never has two claims with the same name. Other batches may.
 /// - Core drops any future that takes too long. Unless the answer was [`Answer::Busy`], every
 ///   claim is passed to `release` in the end: also after an error or a dropped `acquire`, but never
-///   while that `acquire` or a [`wait`](Self::wait) for the claim is still under way.
+///   while that `acquire` or a [`wait`](Self::wait) for the claim is still under way. Only a
+///   client that is closed, and out of time, leaves claims to [`close`](Self::close) and to expiry.
 /// - A renewal may overlap any other call, including another renewal, and the release of a claim
 ///   that it names.
 #[async_trait]

@@ -194,8 +194,9 @@ fn split_credentials(text: &str) -> Result<(&str, &str)> {
     };
     let is_key =
         |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_lowercase() || c == '_');
-    let could_be_query = (credentials.split('?').skip(1))
-        .any(|query| query.split_once('=').is_some_and(|(key, _)| is_key(key)));
+    let query = credentials.split_once('?').map_or("", |(_, query)| query);
+    let mut pairs = query.split(['?', '&']).filter_map(|p| p.split_once('='));
+    let could_be_query = pairs.any(|(key, _)| is_key(key.trim()));
     if could_be_query {
         return Err(invalid(
             "the store URL can be read in two ways; write an `@` in a parameter as %40, \

@@ -1,0 +1,88 @@
+//! Extreme durations and sizes.
+
+use std::time::Duration;
+
+use fencelock_core::ErrorKind::{Busy, InvalidConfig, Lost};
+use fencelock_core::store::Settings;
+use fencelock_core::{Locks, MemoryStore};
+use tokio::time::{Instant, sleep};
+
+use crate::probe::{Call, Probe, TTL, kind, ms, settle};
+
+fn client(change: impl FnOnce(&mut Settings)) -> Locks {
+    let mut settings = Settings::default();
+    change(&mut settings);
+    Locks::new(MemoryStore::new().with_settings(settings))
+}
+
+#[tokio::test(start_paused = true)]
+async fn huge_timeout_and_lease_mean_never() {
+    let locks = Locks::new(MemoryStore::new());
+    let guard = locks.lock("a").lease(Duration::MAX).await.unwrap();
+    guard.extend(Duration::MAX).unwrap();
+    let waiter = tokio::spawn(locks.lock_all(["a", "b"]).timeout(Duration::MAX));
+    sleep(TTL * 10).await;
+    guard.unlock().await.unwrap();
+    assert!(waiter.await.unwrap().unwrap().is_held());
+}
+
+/// On the real clock, since the sum that could overflow needs some time to have passed.
+#[tokio::test]
+async fn huge_request_timeout_means_never() {
+    let locks = client(|settings| settings.request_timeout = Duration::MAX);
+    locks.try_lock("a").await.unwrap().unlock().await.unwrap();
+    assert!(!locks.status("a").await.unwrap().held);
+    locks.close().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn ttl_out_of_range_is_refused() {
+    for ttl in [Duration::ZERO, Duration::MAX] {
+        let locks = client(|settings| settings.ttl = ttl);
+        assert_eq!(kind(locks.lock("a").await), Some(InvalidConfig));
+        locks.close().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn zero_timeout_is_a_try() {
+    let (probe, locks) = Probe::client();
+    let start = Instant::now();
+    let _guard = locks.lock("a").timeout(Duration::ZERO).await.unwrap();
+    assert_eq!(kind(locks.lock("a").timeout(ms(0)).await), Some(Busy));
+    assert_eq!((start.elapsed(), probe.count(Call::Wait)), (ms(0), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn zero_lease_is_refused_before_the_store_is_asked() {
+    let (probe, locks) = Probe::client();
+    let outcome = locks.lock("a").lease(Duration::ZERO).await;
+    assert_eq!(kind(outcome), Some(InvalidConfig));
+    assert_eq!(probe.count(Call::Acquire), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lease_extended_by_zero_ends_now() {
+    let locks = Locks::new(MemoryStore::new());
+    let guard = locks.lock("a").lease(TTL).await.unwrap();
+    guard.extend(Duration::ZERO).unwrap();
+    assert_eq!(kind(guard.extend(TTL)), Some(Lost));
+    settle().await;
+    assert!(!locks.status("a").await.unwrap().held);
+}
+
+#[tokio::test(start_paused = true)]
+async fn twenty_thousand_holds_are_renewed_in_one_call_a_round() {
+    let (probe, locks) = Probe::client();
+    let mut guards = Vec::new();
+    for group in 0..20 {
+        let names = (0..1000).map(|n| format!("{group}:{n}"));
+        guards.push(locks.lock_all(names).await.unwrap());
+    }
+    sleep(TTL + ms(1)).await;
+    assert!(guards.iter().all(|guard| guard.is_held()));
+    assert_eq!(probe.count(Call::Renew), 4);
+    drop(guards);
+    locks.close().await;
+    assert_eq!(probe.rival().list().await.unwrap(), []);
+}

@@ -1,0 +1,12 @@
+//! What the conformance suite cannot pin exactly, on paused time, and properties of the parsers.
+#![allow(clippy::unwrap_used)]
+
+mod encoding;
+mod hand_over;
+mod limits;
+mod logs;
+mod memory;
+mod outages;
+mod probe;
+mod runtimes;
+mod urls;
