@@ -29,6 +29,8 @@ mod memory;
 mod name;
 mod owner;
 mod request;
+#[cfg(test)]
+mod simulation;
 mod status;
 pub mod store;
 mod token;
