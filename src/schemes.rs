@@ -60,6 +60,10 @@ impl Schemes {
         )]
         match family(&scheme) {
             "memory" => memory(&url, settings).map(erase),
+            #[cfg(feature = "file")]
+            "file" => fencelock_file::FileStore::connect(url, settings)
+                .await
+                .map(erase),
             #[cfg(feature = "redis")]
             "redis" => fencelock_redis::RedisStore::connect(url, settings)
                 .await

@@ -93,6 +93,21 @@ impl Config {
             .transpose()
     }
 
+    /// The embedded store in this user's own folder, which is the same from cron as from a shell.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidConfig`] if the user has no home folder, and [`ErrorKind::Denied`] if
+    /// the folder cannot be made private.
+    #[cfg(feature = "file")]
+    pub fn local() -> Result<Self> {
+        let folder = fencelock_file::local_folder()?.into_os_string();
+        let mut config = Self::from_url("file:///")?;
+        config.store.url.path = folder
+            .into_string()
+            .map_err(|_| invalid("the home folder's path is not UTF-8"))?;
+        Ok(config)
+    }
+
     /// The scheme of the store's URL, in lower case.
     pub fn scheme(&self) -> &str {
         &self.store.url.scheme
