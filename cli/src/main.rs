@@ -1,2 +1,86 @@
-//! Run a command under a distributed lock.
-fn main() {}
+//! The `fencelock` command: runs a job under a distributed lock, and inspects locks.
+
+mod args;
+mod check;
+mod config;
+mod failure;
+mod inspect;
+mod output;
+#[cfg(unix)]
+mod run;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use fencelock::Locks;
+
+use crate::args::{Cli, Command, StoreOptions};
+use crate::failure::{Exit, Failure};
+
+fn main() -> ExitCode {
+    #[cfg(unix)]
+    if let Some(exit) = run::helpers::play_if_asked() {
+        output::flush();
+        return exit;
+    }
+    let Cli { store, command } = args::parse();
+    output::show_library_warnings();
+    let code = execute(&store, command).unwrap_or_else(Failure::report);
+    output::flush();
+    ExitCode::from(code)
+}
+
+fn execute(store: &StoreOptions, command: Command) -> Result<u8, Failure> {
+    match command {
+        #[cfg(unix)]
+        Command::Run(options) => return run::run(&config::load(store)?, &options),
+        #[cfg(not(unix))]
+        Command::Run(_) => Err(Failure::new(Exit::Config, "run needs a Unix system")),
+        Command::Status { name, json } => {
+            let name = args::lock_name(&name)?;
+            with_locks(store, async |locks| {
+                inspect::status(locks, name, json).await
+            })
+        }
+        Command::List { json } => with_locks(store, async |locks| inspect::list(locks, json).await),
+        Command::Unlock { name, json, .. } => {
+            let name = args::lock_name(&name)?;
+            with_locks(store, async |locks| {
+                inspect::unlock(locks, name, json).await
+            })
+        }
+        Command::Check => block_on(check::check(&config::load(store)?)),
+        Command::Completions { shell } => {
+            // The generator panics on a failed write, so it gets a buffer.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fencelock", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
+    }?;
+    Ok(0)
+}
+
+fn with_locks(
+    store: &StoreOptions,
+    work: impl AsyncFnOnce(&Locks) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let config = config::load(store)?;
+    block_on(async {
+        let locks = config.connect().await?;
+        let outcome = work(&locks).await;
+        locks.close().await;
+        outcome
+    })
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::new(Exit::System, format!("cannot start: {error}")))?;
+    let outcome = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

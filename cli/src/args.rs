@@ -1,0 +1,173 @@
+//! The command line.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+
+use crate::failure::{Exit, Failure};
+use crate::text;
+
+const STORE_HELP: &str = "\
+The store comes from the first of: --store, --config or --local; FENCELOCK_STORE;
+FENCELOCK_CONFIG; ./fencelock.toml. A duration is 30s, \"1m 30s\", or a number of seconds.";
+
+const RUN_HELP: &str = "\
+The job gets FENCELOCK_TOKEN, the fencing token of the first name, and FENCELOCK_TOKENS, a JSON
+object with those of all names. If the lock cannot be renewed, the job gets SIGTERM when a tenth
+of ttl is left, and SIGKILL before anyone else can be granted.
+
+Exit status: the job's (126, 127 and 128 + signal as in a shell), or 75 not acquired, 76 lock
+lost, 69 store unavailable, 77 denied, 78 bad configuration or name, 2 usage.";
+
+/// Run a command on one host at a time, under a lock in Redis, etcd, ZooKeeper or MySQL
+#[derive(Parser)]
+#[command(name = "fencelock", bin_name = "fencelock", version, after_help = STORE_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) store: StoreOptions,
+}
+
+// The environment is not read through clap, which would show its values in `--help`.
+#[derive(Args)]
+#[command(next_help_heading = "Store")]
+pub(crate) struct StoreOptions {
+    /// The store, such as redis://host:6379
+    #[arg(long = "store", global = true, value_name = "URL")]
+    pub(crate) url: Option<String>,
+    /// A configuration file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The embedded store, which excludes only this user's processes on this host
+    #[arg(long, global = true)]
+    pub(crate) local: bool,
+    /// Keeps these locks apart from other applications' (default: fencelock)
+    #[arg(long, global = true, value_name = "NS")]
+    pub(crate) namespace: Option<String>,
+    /// How long a lock outlives a holder that died (default: 30s)
+    #[arg(long, global = true, value_name = "DUR", value_parser = duration)]
+    pub(crate) ttl: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a command while holding one or more locks
+    #[command(after_help = RUN_HELP)]
+    Run(RunOptions),
+    /// Show whether a lock is held, and by whom
+    Status {
+        /// The lock
+        name: OsString,
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the held locks of the namespace
+    List {
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a lock's holder, whoever it is
+    Unlock {
+        /// Confirms it: the holder runs on until its next renewal
+        #[arg(long, required = true)]
+        force: bool,
+        /// The lock
+        name: OsString,
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take a test lock, and show the settings, the store's guarantees and its risks
+    Check,
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct RunOptions {
+    /// Take the lock in the order of arrival
+    #[arg(long)]
+    pub(crate) fair: bool,
+    /// Give up at once if the lock is taken
+    #[arg(short, long, conflicts_with = "wait")]
+    pub(crate) nonblock: bool,
+    /// Give up after waiting this long
+    #[arg(short, long, value_name = "DUR", value_parser = duration)]
+    pub(crate) wait: Option<Duration>,
+    /// Stop the job, and free the lock, this long after the grant
+    #[arg(long, value_name = "DUR", value_parser = positive_duration)]
+    pub(crate) lease: Option<Duration>,
+    /// Keep the lock until this long after the grant, even if the job is done; implies -n
+    #[arg(long, value_name = "DUR", value_parser = duration, conflicts_with = "wait")]
+    pub(crate) at_least: Option<Duration>,
+    /// The exit status if the lock is not acquired
+    #[arg(short = 'E', long, value_name = "CODE", default_value_t = Exit::Busy as u8)]
+    pub(crate) conflict_exit_code: u8,
+    /// The locks, which are taken all or none
+    #[arg(value_name = "NAME", required = true)]
+    pub(crate) names: Vec<OsString>,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, last = true, value_hint = ValueHint::CommandName)]
+    pub(crate) job: Vec<OsString>,
+}
+
+/// Reads the arguments, or exits with the help, the version or a usage error.
+pub(crate) fn parse() -> Cli {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        // clap quotes the argument at fault, so the message comes from a printable copy. What is
+        // wrong only in the original is its encoding, and that message quotes nothing.
+        let printable = std::env::args_os()
+            .map(|argument| text::printable(&text::without_secrets(&argument.to_string_lossy())));
+        Cli::try_parse_from(printable).err().unwrap_or(error).exit()
+    });
+    if let Some(message) = cli.conflict() {
+        Cli::command()
+            .error(ErrorKind::ArgumentConflict, message)
+            .exit();
+    }
+    cli
+}
+
+impl Cli {
+    /// What clap cannot see: it compares neither values, nor options on both sides of the command.
+    fn conflict(&self) -> Option<&'static str> {
+        let store = &self.store;
+        let sources = [store.url.is_some(), store.config.is_some(), store.local];
+        if sources.into_iter().filter(|&given| given).count() > 1 {
+            return Some("give only one of --store, --config and --local");
+        }
+        match &self.command {
+            Command::Run(run) if run.lease.is_some() && run.at_least > run.lease => {
+                Some("--at-least is longer than --lease")
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn lock_name(argument: &OsStr) -> Result<&str, Failure> {
+    let name = argument.to_str();
+    let name = name.ok_or_else(|| Failure::new(Exit::Config, "a lock's name must be UTF-8"))?;
+    fencelock::store::Name::new(name)?;
+    Ok(name)
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    fencelock::parse_duration(text).map_err(|error| error.cause().to_owned())
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        Duration::ZERO => Err("it must be longer than zero".to_owned()),
+        length => Ok(length),
+    }
+}

@@ -1,0 +1,254 @@
+//! How `run` treats its job. The store makes no difference here.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::process::{Signal, kill_process};
+
+use crate::lab::{HOLD, Lab, contains, is_dead, is_stopped, until};
+use crate::runner::cases;
+
+cases![
+    exit_status_is_as_in_a_shell,
+    streams_and_arguments_pass_untouched,
+    job_inherits_no_descriptor_and_no_signal_mask,
+    signals_reach_the_whole_group,
+    ignored_signals_stay_ignored,
+    job_is_reaped_even_if_sigchld_was_ignored,
+    lock_is_held_until_background_children_are_gone,
+    paused_job_keeps_its_lock_and_can_be_ended,
+    suspension_covers_wrapper_and_job,
+    lease_warns_then_kills_then_releases,
+    lease_may_outlast_ttl,
+    blocked_stderr_does_not_delay_the_kill,
+    removal_that_only_the_release_finds_is_76,
+    at_least_lingers_whatever_the_status,
+    signal_ends_the_lingering,
+    wait_of_a_bare_number_is_seconds,
+    long_wait_is_reported_on_stderr,
+    killed_keeper_is_replaced,
+];
+
+fn exit_status_is_as_in_a_shell(lab: &Lab) -> Result<()> {
+    lab.start("a", "exit 42")?.exits(42)?;
+    lab.start("a", "kill -9 $$")?.exits(137)?;
+    lab.start("a", "kill -PIPE $$")?.exits(141)?;
+    contains(
+        &lab.expect(127, "run -E 9 a -- no-such-program")?.stderr,
+        "no-such-program",
+    )?;
+    lab.write("plain", "")?;
+    lab.expect(126, "run a -- ./plain")?;
+    ensure!(!lab.is_held("a")?);
+    Ok(())
+}
+
+fn streams_and_arguments_pass_untouched(lab: &Lab) -> Result<()> {
+    let mut command = lab.command("run a -- sh -c");
+    command.arg("cat; printf '%s|' \"$@\" > arguments; printf '\\033' >&2");
+    command
+        .args(["sh", "--local", "--", "", "a b"])
+        .arg(OsStr::from_bytes(b"\xff"));
+    lab.write("input", "in\0put")?;
+    command.stdin(std::fs::File::open(lab.path("input"))?);
+    let output = lab.spawn(&mut command)?.exits(0)?;
+    ensure!(
+        output.stdout == "in\0put" && output.stderr == "\x1b",
+        "{output:?}"
+    );
+    ensure!(std::fs::read(lab.path("arguments"))? == b"--local|--||a b|\xff|");
+    Ok(())
+}
+
+fn linux_only() -> Result<()> {
+    ensure!(
+        cfg!(target_os = "linux"),
+        fencelock_conformance::skip("it reads /proc")
+    );
+    Ok(())
+}
+
+fn job_inherits_no_descriptor_and_no_signal_mask(lab: &Lab) -> Result<()> {
+    linux_only()?;
+    for job in ["ls /proc/self/fd", "grep SigBlk /proc/self/status"] {
+        let run = |prefix| {
+            lab.shell(&format!("exec 7< /dev/null {prefix} {job}"))?
+                .exits(0)
+        };
+        let (direct, wrapped) = (run("")?, run("fencelock run a --")?);
+        ensure!(direct.stdout == wrapped.stdout, "{direct:?} {wrapped:?}");
+    }
+    Ok(())
+}
+
+fn signals_reach_the_whole_group(lab: &Lab) -> Result<()> {
+    let job = "for s in HUP INT QUIT USR1 USR2 WINCH; do trap \"echo > $s\" $s; done
+        trap 'exit 5' TERM; (trap '' HUP USR1 USR2; echo > started; exec sleep 60) &
+        while :; do wait; done";
+    let run = lab.start("a", job)?;
+    lab.line("started")?;
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::USR1, "USR1"),
+        (Signal::USR2, "USR2"),
+        (Signal::WINCH, "WINCH"),
+    ] {
+        run.signal(signal)?;
+        lab.line(name)?;
+    }
+    run.signal(Signal::TERM)?;
+    run.exits(5).map(drop)
+}
+
+fn ignored_signals_stay_ignored(lab: &Lab) -> Result<()> {
+    let holder = lab.hold("a")?;
+    let job = "kill -HUP $PPID $$; echo survived";
+    let run = lab.shell(&format!("exec nohup fencelock run a -- sh -c '{job}'"))?;
+    until("the waiter", || Ok(lab.status("a")?["waiters"] == 1))?;
+    run.signal(Signal::HUP)?;
+    lab.write("finish", "")?;
+    holder.exits(0)?;
+    contains(&run.exits(0)?.stdout, "survived")
+}
+
+fn job_is_reaped_even_if_sigchld_was_ignored(lab: &Lab) -> Result<()> {
+    let script = "trap '' CHLD; exec fencelock run a -- sh -c 'exit 4'";
+    lab.spawn(lab.program("bash").args(["-c", script]))?
+        .exits(4)
+        .map(drop)
+}
+
+fn lock_is_held_until_background_children_are_gone(lab: &Lab) -> Result<()> {
+    let job = "(until [ -e finish ]; do sleep 0.05; done; echo child >> log) &
+        echo $$ > started; exit 3";
+    let run = lab.start("a", job)?;
+    let first = lab.pid("started")?;
+    until("the first process's end", || Ok(is_dead(first)))?;
+    let next = lab.start("a", "echo next >> log")?;
+    until("the waiter", || Ok(lab.status("a")?["waiters"] == 1))?;
+    lab.write("finish", "")?;
+    run.exits(3)?;
+    next.exits(0)?;
+    ensure!(lab.read("log") == "child\nnext\n");
+    Ok(())
+}
+
+fn paused_job_keeps_its_lock_and_can_be_ended(lab: &Lab) -> Result<()> {
+    let run = lab.hold("--ttl 3 a")?;
+    let job = lab.pid("started")?;
+    kill_process(job, Signal::STOP)?;
+    lab.expect(75, "run -w 4 a -- true")?;
+    ensure!(is_stopped(job));
+    run.signal(Signal::TERM)?;
+    run.exits(143).map(drop)
+}
+
+fn suspension_covers_wrapper_and_job(lab: &Lab) -> Result<()> {
+    let job = "(trap '' TSTP; echo > ready; exec sleep 60) & echo $! > child; wait";
+    let run = lab.start("a", job)?;
+    let pids = [run.pid(), lab.pid("child")?];
+    lab.line("ready")?;
+    run.signal(Signal::TSTP)?;
+    until("all to stop", || Ok(pids.into_iter().all(is_stopped)))?;
+    run.signal(Signal::CONT)?;
+    until("all to go on", || Ok(!pids.into_iter().any(is_stopped)))?;
+    run.signal(Signal::TERM)?;
+    run.exits(143).map(drop)
+}
+
+fn lease_warns_then_kills_then_releases(lab: &Lab) -> Result<()> {
+    let job = "(trap '' TERM; exec sleep 60) & trap 'echo > warned' TERM
+        echo $$ > started; while :; do wait; done";
+    let start = Instant::now();
+    let run = lab.start("--lease 6 a", job)?;
+    let next = lab.start("a", &format!("! kill -0 {}", lab.pid("started")?))?;
+    contains(&run.exits(76)?.stderr, "lease ran out")?;
+    ensure!(start.elapsed() >= Duration::from_secs(6) && lab.path("warned").exists());
+    next.exits(0).map(drop)
+}
+
+fn lease_may_outlast_ttl(lab: &Lab) -> Result<()> {
+    lab.expect(0, "run --ttl 3 --lease 1h a -- sleep 4")?;
+    // Shorter than a tenth of ttl, and yet the job gets its time.
+    lab.expect(0, "run --ttl 10m --lease 20 a -- sleep 0.2")
+        .map(drop)
+}
+
+fn blocked_stderr_does_not_delay_the_kill(lab: &Lab) -> Result<()> {
+    let job = "echo $$ > started; exec yes";
+    let _run = lab.shell(&format!(
+        "fencelock run --ttl 4 a -- sh -c '{job}' 2>&1 | sleep 60"
+    ))?;
+    let job = lab.pid("started")?;
+    lab.expect(0, "unlock --force a")?;
+    until("the job's death", || Ok(is_dead(job)))
+}
+
+fn removal_that_only_the_release_finds_is_76(lab: &Lab) -> Result<()> {
+    let output = lab.expect(76, "run --ttl 1h a -- fencelock unlock --force a")?;
+    contains(&output.stderr, "lost")
+}
+
+fn at_least_lingers_whatever_the_status(lab: &Lab) -> Result<()> {
+    for (job, code) in [("true", 0), ("false", 1), ("no-such-program", 127)] {
+        let start = Instant::now();
+        lab.expect(code, &format!("run --at-least 1 a -- {job}"))?;
+        ensure!(start.elapsed() >= Duration::from_secs(1), "{job}");
+    }
+    Ok(())
+}
+
+fn signal_ends_the_lingering(lab: &Lab) -> Result<()> {
+    let run = lab.start("--at-least 1h a", "echo $$ > started; exit 3")?;
+    let job = lab.pid("started")?;
+    until("the job's end", || Ok(is_dead(job)))?;
+    lab.expect(75, "run --at-least 1h a -- true")?;
+    run.signal(Signal::TERM)?;
+    run.exits(3)?;
+    ensure!(!lab.is_held("a")?);
+    Ok(())
+}
+
+fn wait_of_a_bare_number_is_seconds(lab: &Lab) -> Result<()> {
+    let _holder = lab.hold("a")?;
+    for (wait, millis) in [("0.5", 500), ("1", 1000)] {
+        let start = Instant::now();
+        lab.expect(75, &format!("run -w {wait} a -- true"))?;
+        ensure!(start.elapsed() >= Duration::from_millis(millis));
+    }
+    Ok(())
+}
+
+fn long_wait_is_reported_on_stderr(lab: &Lab) -> Result<()> {
+    let holder = lab.hold("a")?;
+    let waiter = lab.start("--ttl 2 a", "true")?;
+    let warning = format!("held by pid {}", holder.pid());
+    until("the warning", || Ok(waiter.stderr().contains(&warning)))?;
+    contains(&waiter.stderr(), "fencelock: warning: still waiting")
+}
+
+fn killed_keeper_is_replaced(lab: &Lab) -> Result<()> {
+    linux_only()?;
+    let run = lab.start("a", &format!("sleep 60 & echo $! > child; {HOLD}"))?;
+    let (job, child) = (lab.pid("started")?, lab.pid("child")?);
+    let keeper = || {
+        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid()));
+        let children = children.ok()?;
+        let pids = children.split(' ').flat_map(str::parse);
+        pids.filter_map(rustix::process::Pid::from_raw)
+            .find(|&pid| pid != job)
+    };
+    let first = keeper().ok_or_else(|| fencelock_conformance::skip("/proc lists no children"))?;
+    kill_process(first, Signal::KILL)?;
+    let is_keeper = |pid| {
+        let line = std::fs::read_to_string(format!("/proc/{pid}/cmdline"));
+        pid != first && line.is_ok_and(|line| line.contains("keeper"))
+    };
+    until("a new keeper", || Ok(keeper().is_some_and(is_keeper)))?;
+    run.signal(Signal::KILL)?;
+    until("the job's death", || Ok(is_dead(child)))
+}

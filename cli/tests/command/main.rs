@@ -1,0 +1,25 @@
+//! The command as a real process: on every store, and on a real terminal.
+
+#[cfg(unix)]
+mod every_store;
+#[cfg(unix)]
+mod job;
+#[cfg(unix)]
+mod lab;
+#[cfg(unix)]
+mod pty;
+#[cfg(unix)]
+mod runner;
+#[cfg(unix)]
+mod terminal;
+#[cfg(unix)]
+mod usage;
+
+#[cfg(unix)]
+fn main() -> std::process::ExitCode {
+    pty::lead_session_if_asked();
+    runner::run()
+}
+
+#[cfg(not(unix))]
+fn main() {}

@@ -1,0 +1,86 @@
+//! Which cases run on which store.
+
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow};
+use fencelock_conformance::{Server, Skip, Source, skip};
+use fencelock_testbed::{Kind, source};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::lab::Lab;
+use crate::{every_store, job, terminal, usage};
+
+pub(crate) type Case = (&'static str, fn(&Lab) -> Result<()>);
+
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        pub(crate) const CASES: &[$crate::runner::Case] = &[$((stringify!($case), $case)),*];
+    };
+}
+pub(crate) use cases;
+
+/// A server is started by the first case that needs it, and stops after the last.
+struct Store {
+    /// `None` for the embedded store.
+    source: Option<Source>,
+    server: OnceLock<Result<Box<dyn Server>>>,
+}
+
+impl Store {
+    fn url(&self) -> Result<Option<String>> {
+        match &self.source {
+            None => Ok(None),
+            Some(Source::Url(url)) => Ok(Some(url.clone())),
+            Some(Source::Missing(reason)) => Err(skip(reason)),
+            Some(Source::Start(start)) => match self.server.get_or_init(|| start()) {
+                Ok(server) => Ok(Some(server.url())),
+                Err(error) => Err(anyhow!("the server did not start: {error:#}")),
+            },
+        }
+    }
+}
+
+fn trials(group: &str, source: Option<Source>, cases: &[Case]) -> Vec<Trial> {
+    let server = OnceLock::new();
+    let store = Arc::new(Store { source, server });
+    let trial = |&(name, case): &Case| {
+        let store = Arc::clone(&store);
+        Trial::ignorable_test(format!("{group}::{name}"), move || {
+            match store.url().and_then(Lab::new).and_then(|lab| case(&lab)) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(error) => match error.downcast_ref::<Skip>() {
+                    Some(reason) => Ok(Completion::ignored_with(reason)),
+                    None => Err(format!("{error:#}").into()),
+                },
+            }
+        })
+    };
+    cases.iter().map(trial).collect()
+}
+
+pub(crate) fn run() -> ExitCode {
+    let mut all = trials("usage", None, usage::CASES);
+    all.extend(trials("job", None, job::CASES));
+    all.extend(trials("terminal", None, terminal::CASES));
+    all.extend(trials("file", None, every_store::CASES));
+    for kind in Kind::ALL {
+        let built = match kind {
+            Kind::Redis => cfg!(feature = "redis"),
+            Kind::Etcd => cfg!(feature = "etcd"),
+            Kind::ZooKeeper => cfg!(feature = "zookeeper"),
+            Kind::MariaDb | Kind::MySql => cfg!(feature = "mysql"),
+        };
+        let source = match built {
+            true => source(kind),
+            false => Source::Missing(format!("the command was built without {kind}")),
+        };
+        let group = kind.to_string().to_lowercase();
+        all.extend(trials(&group, Some(source.clone()), every_store::CASES));
+        all.extend(trials(&group, Some(source), every_store::outage::CASES));
+    }
+    let mut arguments = Arguments::from_args();
+    // Cases mostly wait, so more run than there are cores.
+    arguments.test_threads.get_or_insert(6);
+    libtest_mimic::run(&arguments, all).exit_code()
+}

@@ -1,0 +1,262 @@
+//! Arguments, configuration and output.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, ensure};
+use fencelock_conformance::skip;
+use fencelock_testbed::{Kind, Server};
+
+use crate::lab::{HOLD, Lab, contains};
+use crate::runner::cases;
+
+cases![
+    misuse_is_2,
+    bad_name_or_configuration_is_78,
+    flags_beat_the_environment_which_beats_the_folder,
+    local_is_suggested_and_never_assumed,
+    etcd_url_names_the_missing_feature,
+    run_on_the_memory_store_warns,
+    control_characters_are_always_escaped,
+    password_is_never_printed,
+    wrong_password_is_77,
+    check_warns_of_an_eviction_policy,
+    closed_output_is_no_error,
+    completions_know_the_commands,
+];
+
+fn misuse_is_2(lab: &Lab) -> Result<()> {
+    for arguments in [
+        "",
+        "run a",
+        "run a true",
+        "run -- true",
+        "run a --",
+        "run -n -w 1 a -- true",
+        "run -w soon a -- true",
+        "run -E 256 a -- true",
+        "run --lease 0 a -- true",
+        "run --at-least 1 -w 1 a -- true",
+        "run --at-least 2 --lease 1 a -- true",
+        "--local list --config x",
+        "unlock a",
+        "status",
+    ] {
+        let output = lab.expect(2, arguments)?;
+        ensure!(
+            output.stdout.is_empty() && !output.stderr.is_empty(),
+            "{output:?}"
+        );
+    }
+    Ok(())
+}
+
+fn bad_name_or_configuration_is_78(lab: &Lab) -> Result<()> {
+    for name in [&b""[..], &[b'n'; 513], b"\xff"].map(OsStr::from_bytes) {
+        let mut run = lab.command("run -E 9");
+        lab.spawn(run.arg(name).args(["--", "true"]))?.exits(78)?;
+        lab.spawn(lab.command("status").arg(name))?.exits(78)?;
+    }
+    for (options, cause) in [
+        ("--store nosuch://x", "nosuch"),
+        ("--config absent.toml", "absent.toml"),
+        ("--namespace a:b", "namespace"),
+        ("--ttl 0", "ttl"),
+    ] {
+        contains(&lab.expect(78, &format!("{options} list"))?.stderr, cause)?;
+    }
+    Ok(())
+}
+
+fn flags_beat_the_environment_which_beats_the_folder(lab: &Lab) -> Result<()> {
+    let url = |namespace| format!("{}?namespace={namespace}", lab.url);
+    for (file, namespace) in [
+        ("fencelock", "folder"),
+        ("env", "env_file"),
+        ("flag", "flag_file"),
+    ] {
+        lab.write(
+            &format!("{file}.toml"),
+            &format!("store = '{}'", url(namespace)),
+        )?;
+    }
+    let (store, config) = (
+        ("FENCELOCK_STORE", url("env")),
+        ("FENCELOCK_CONFIG", "env.toml".into()),
+    );
+    let both = [store, config];
+    for (arguments, variables, winner) in [
+        ("check", &both[2..], "folder"),
+        ("check", &both[1..], "env_file"),
+        ("check", &both, "env"),
+        ("--config flag.toml check", &both, "flag_file"),
+        (&format!("check --store {}", url("flag")), &both, "flag"),
+        ("--namespace own check --config flag.toml", &both, "own"),
+    ] {
+        let mut check = lab.command(arguments);
+        check.env_remove("FENCELOCK_STORE").envs(variables.to_vec());
+        contains(
+            &lab.spawn(&mut check)?.exits(0)?.stdout,
+            &format!("{winner:?}"),
+        )?;
+    }
+    Ok(())
+}
+
+fn local_is_suggested_and_never_assumed(lab: &Lab) -> Result<()> {
+    let mut run = lab.command("run a -- touch ran");
+    contains(
+        &lab.spawn(run.env_remove("FENCELOCK_STORE"))?
+            .exits(78)?
+            .stderr,
+        "--local",
+    )?;
+    ensure!(!lab.path("ran").exists());
+    // The folder follows no variable, so this is the user's own, under a namespace of ours.
+    let output = lab.expect(0, "check --local --namespace fencelock-tests")?;
+    ensure!(!output.stdout.contains(&lab.url), "{output:?}");
+    contains(&output.stdout, "one host")
+}
+
+fn etcd_url_names_the_missing_feature(lab: &Lab) -> Result<()> {
+    ensure!(
+        !cfg!(feature = "etcd"),
+        skip("the command was built with etcd")
+    );
+    // With no host, nothing is contacted even if the refusal fails.
+    contains(
+        &lab.expect(78, "--store etcd:// list")?.stderr,
+        "--features etcd",
+    )
+}
+
+fn run_on_the_memory_store_warns(lab: &Lab) -> Result<()> {
+    let output = lab.expect(0, "run --store memory:// a -- true")?;
+    contains(&output.stderr, "excludes no other process")
+}
+
+fn control_characters_are_always_escaped(lab: &Lab) -> Result<()> {
+    let name = "a\x1b[2J\x07\x7f\u{9b}\u{202e}\r\nz";
+    let store = lab.store(&lab.url, "&label=l%1B%7F%C2%9Bl");
+    let _holder = lab.start(&format!("--store {store} {name}"), HOLD)?;
+    lab.line("started")?;
+    for (code, arguments) in [
+        (0, "list".to_owned()),
+        (0, "list --json".to_owned()),
+        (0, format!("check --store {store}")),
+        (0, format!("status {name}")),
+        (0, format!("unlock --force x{name}")),
+        (75, format!("run -n {name} -- true")),
+        (127, format!("run b -- {name}")),
+        (78, format!("list --config {name}")),
+        (2, name.to_owned()),
+        (2, format!("list --{name}")),
+        (2, format!("list --ttl {name}")),
+    ] {
+        let output = lab.expect(code, &arguments)?;
+        let all = output.stdout + &output.stderr;
+        let is_raw = |c: char| c != '\n' && (c.is_control() || c == '\u{202e}');
+        ensure!(!all.contains(is_raw) && !all.contains("\nz"), "{all:?}");
+        ensure!(all.contains("1b"), "{all:?}");
+    }
+    let status = lab.status(name)?;
+    ensure!(status["name"] == name && status["holder"]["label"] == "l\x1b\x7f\u{9b}l");
+    Ok(())
+}
+
+fn password_is_never_printed(lab: &Lab) -> Result<()> {
+    let url = "nosuch://me:hunter2@db";
+    for (code, arguments) in [
+        (0, "--help"),
+        (0, "run --help"),
+        (78, "list"),
+        (78, "list --store URL"),
+        (78, "list --config URL"),
+        (78, "list --store memory:// --namespace URL"),
+        (2, "URL list"),
+        (2, "list URL"),
+        (2, "list --stor=URL"),
+        (2, "list --local=URL"),
+        (2, "list --ttl URL"),
+        (2, "list --store nosuch://me:two hunter2@db"),
+        (2, "list --store URL --store URL"),
+        (2, "completions URL"),
+    ] {
+        let mut command = lab.command(&arguments.replace("URL", url));
+        command.env("FENCELOCK_STORE", url);
+        let output = lab.spawn(&mut command)?.exits(code)?;
+        ensure!(
+            !format!("{output:?}").contains("hunter2"),
+            "{arguments}: {output:?}"
+        );
+    }
+    let mut list = lab.command("list");
+    list.env_remove("FENCELOCK_STORE")
+        .env("FENCELOCK_CONFIG", url);
+    ensure!(!lab.spawn(&mut list)?.exits(78)?.stderr.contains("hunter2"));
+    Ok(())
+}
+
+fn redis(flags: &[&str]) -> Result<Server> {
+    ensure!(
+        cfg!(feature = "redis"),
+        skip("the command was built without Redis")
+    );
+    Server::start_with(Kind::Redis, flags)
+}
+
+fn wrong_password_is_77(lab: &Lab) -> Result<()> {
+    let server = redis(&["--user", "me", "on", ">hunter2", "~*", "&*", "+@all"])?;
+    let store = |password| server.url().replace("://", &format!("://me:{password}@"));
+    let right = lab.expect(0, &format!("check --store {}", store("hunter2")))?;
+    let wrong = lab.expect(77, &format!("run --store {} a -- true", store("hunter3")))?;
+    ensure!(
+        !format!("{right:?} {wrong:?}").contains("hunter"),
+        "{right:?} {wrong:?}"
+    );
+    Ok(())
+}
+
+fn check_warns_of_an_eviction_policy(lab: &Lab) -> Result<()> {
+    let server = redis(&["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"])?;
+    let output = lab.expect(0, &format!("check --store {}", server.url()))?;
+    let warns = |line: &str| line.contains("warning") && line.contains("allkeys-lru");
+    ensure!(output.stdout.lines().any(warns), "{output:?}");
+    Ok(())
+}
+
+fn closed_output_is_no_error(lab: &Lab) -> Result<()> {
+    for (code, arguments) in [
+        (0, "list"),
+        (0, "status a --json"),
+        (0, "check"),
+        (0, "completions bash"),
+        (0, "--help"),
+        (2, "nonsense"),
+        (78, "list --ttl 0"),
+        (127, "run a -- no-such-program"),
+    ] {
+        let (_, pipe) = std::io::pipe()?;
+        let mut command = lab.command(arguments);
+        let status = command.stdout(pipe.try_clone()?).stderr(pipe).status()?;
+        ensure!(status.code() == Some(code), "{arguments}: {status}");
+    }
+    Ok(())
+}
+
+fn completions_know_the_commands(lab: &Lab) -> Result<()> {
+    let script = "source <(env -u FENCELOCK_STORE fencelock completions bash)
+        COMP_WORDS=(fencelock run --at); COMP_CWORD=2; _fencelock fencelock --at run
+        echo ${COMPREPLY[@]}";
+    let output = lab
+        .spawn(lab.program("bash").args(["-c", script]))?
+        .exits(0)?;
+    ensure!(output.stdout == "--at-least\n", "{output:?}");
+    for shell in ["zsh", "fish"] {
+        contains(
+            &lab.expect(0, &format!("completions {shell}"))?.stdout,
+            "at-least",
+        )?;
+    }
+    Ok(())
+}
