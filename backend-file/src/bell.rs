@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fencelock_core::Result;
@@ -54,6 +55,8 @@ pub(crate) struct Bell {
     path: PathBuf,
     listeners: Arc<Listeners>,
     reader: Mutex<Option<JoinHandle<()>>>,
+    /// The blocking half of a dropped wait may come to install the pipe after its removal.
+    removed: AtomicBool,
 }
 
 type Listeners = Mutex<HashMap<ClaimId, Arc<Notify>>>;
@@ -81,6 +84,7 @@ impl Bell {
             path: folder.bells().join(client.to_string()),
             listeners: Arc::default(),
             reader: Mutex::default(),
+            removed: AtomicBool::new(false),
         }
     }
 
@@ -95,7 +99,8 @@ impl Bell {
     /// Makes the pipe and starts to read it, unless both are so already. It blocks.
     pub(crate) fn install(&self, folder: &Folder) -> Result<()> {
         let mut reader = lock(&self.reader);
-        if reader.as_ref().is_some_and(|task| !task.is_finished()) && self.path.exists() {
+        let reading = reader.as_ref().is_some_and(|task| !task.is_finished());
+        if self.removed.load(Ordering::SeqCst) || (reading && self.path.exists()) {
             return Ok(());
         }
         let pipe = loop {
@@ -126,6 +131,7 @@ impl Bell {
     }
 
     pub(crate) fn remove(&self) {
+        self.removed.store(true, Ordering::SeqCst);
         if let Some(task) = lock(&self.reader).take() {
             task.abort();
             let _ = fs::remove_file(&self.path);

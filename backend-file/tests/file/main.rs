@@ -1,0 +1,53 @@
+//! The conformance suite on the embedded store, and the cases that only it needs.
+
+#[cfg(unix)]
+mod disk;
+#[cfg(unix)]
+mod folders;
+#[cfg(unix)]
+mod processes;
+#[cfg(unix)]
+mod waking;
+#[cfg(unix)]
+mod worker;
+
+#[cfg(unix)]
+fn main() -> std::process::ExitCode {
+    use fencelock_conformance::{Server, Source, Target};
+    use fencelock_file::FileStore;
+
+    macro_rules! with_cases {
+        ($target:expr, $($module:ident::$case:ident),* $(,)?) => {
+            $target$(.case(concat!(stringify!($module), "::", stringify!($case)), $module::$case))*
+        };
+    }
+
+    if let Some(exit) = worker::work_if_asked() {
+        return exit;
+    }
+    let start = || Ok(Box::new(disk::Disk::with_clock_behind()?) as Box<dyn Server>);
+    let source = Source::Start(std::sync::Arc::new(start));
+    let target = Target::new("file", source, FileStore::connect)
+        .without_link("the store has no connection")
+        .litter(disk::litter);
+    fencelock_conformance::run([with_cases!(
+        target,
+        folders::bad_urls_and_paths_are_refused_with_the_cause,
+        folders::other_format_is_refused,
+        folders::names_stay_inside_and_other_files_are_left_alone,
+        folders::damaged_table_is_reported_and_its_removal_keeps_tokens_rising,
+        folders::reboot_frees_locks_and_leaves_nothing_of_the_last_boot,
+        folders::tokens_rise_past_many_ceilings_with_few_writes_to_disk,
+        folders::removed_folder_is_an_outage,
+        waking::hundred_clients_are_woken_in_order_under_a_long_path,
+        waking::waiter_watches_the_holder_once_the_claim_between_them_leaves,
+        waking::pipe_goes_with_its_client,
+        processes::kills_at_any_moment_leave_it_intact,
+        processes::freezes_inside_a_write_block_nobody_and_undo_nothing,
+        processes::users_share_a_folder_whatever_their_umask,
+        processes::user_who_may_not_write_is_denied,
+    )])
+}
+
+#[cfg(not(unix))]
+fn main() {}

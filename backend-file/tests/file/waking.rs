@@ -1,0 +1,74 @@
+//! With a `ttl` of an hour, only a push can wake a waiter in time.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::Settings;
+use fencelock_core::{Guard, Locks};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use crate::disk::{Disk, url};
+
+const GENEROUS: Duration = Duration::from_secs(60);
+
+fn timeless(lab: &Lab) -> Settings {
+    let mut settings = lab.settings();
+    settings.ttl = Duration::from_secs(3600);
+    settings
+}
+
+async fn queue(client: &Locks) -> Result<JoinHandle<fencelock_core::Result<Guard>>> {
+    let before = client.status("x").await?.waiters;
+    let waiter = tokio::spawn(client.lock("x").fair());
+    let queued = || async { Ok(client.status("x").await?.waiters > before) };
+    eventually("a place in the queue", queued).await?;
+    Ok(waiter)
+}
+
+pub(crate) async fn hundred_clients_are_woken_in_order_under_a_long_path(lab: Lab) -> Result<()> {
+    let disk = Disk::new()?;
+    let url = url(&disk.path().join("d".repeat(250)).join("e".repeat(250)))?;
+    let client = || lab.client_with(url.clone(), timeless(&lab));
+    let mut holder = client().await?.lock("x").await?;
+    let mut waiters = Vec::new();
+    for _ in 0..100 {
+        waiters.push(queue(&client().await?).await?);
+    }
+    for waiter in waiters {
+        let token = holder.token();
+        holder.unlock().await?;
+        holder = timeout(GENEROUS, waiter).await.context("not woken")???;
+        ensure!(holder.token() > token);
+    }
+    Ok(())
+}
+
+pub(crate) async fn waiter_watches_the_holder_once_the_claim_between_them_leaves(
+    lab: Lab,
+) -> Result<()> {
+    use fencelock_core::store::{Claim, ClaimId, Name, Request};
+
+    let client = lab.client_with(lab.url(), timeless(&lab)).await?;
+    // With no core above it, this holder never renews.
+    let silent = lab.store(lab.url(), lab.brief_settings()).await?;
+    let claim = Claim::new(Name::new("x")?, ClaimId::random());
+    silent.acquire(&[Request::Queue(claim)]).await.remove(0)?;
+    let (between, last) = (queue(&client).await?, queue(&client).await?);
+    between.abort();
+    let guard = timeout(GENEROUS, last).await.context("not woken")???;
+    Ok(guard.unlock().await?)
+}
+
+pub(crate) async fn pipe_goes_with_its_client(lab: Lab) -> Result<()> {
+    let disk = Disk::new()?;
+    let (a, b) = (disk.client(&lab).await?, disk.client(&lab).await?);
+    let _held = a.lock("x").await?;
+    let _waiters = (queue(&b).await?, queue(&b).await?);
+    eventually("one pipe", || async { Ok(disk.pipes()? == 1) }).await?;
+    disk.client(&lab).await?;
+    eventually("it is kept", || async { Ok(disk.pipes()? == 1) }).await?;
+    b.close().await;
+    eventually("no pipe", || async { Ok(disk.pipes()? == 0) }).await
+}
