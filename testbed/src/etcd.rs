@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::Kind;
@@ -7,17 +9,28 @@ use crate::port::{Port, answers};
 
 pub(crate) fn recipe(kit: &Kit, extra: &[&str]) -> Result<Recipe> {
     let (port, peer_port) = (Port::reserve()?, Port::reserve()?);
-    let client = format!("http://127.0.0.1:{}", port.number());
-    let peer = format!("http://127.0.0.1:{}", peer_port.number());
-    let mut command = kit.command(Kind::Etcd.program());
+    let peer = http(peer_port.number());
+    let mut command = member(kit, "only", port.number(), peer_port.number());
     command
-        .args(["--name", "only", "--data-dir", "data"])
-        .args(["--listen-client-urls", &client])
-        .args(["--advertise-client-urls", &client])
-        .args(["--listen-peer-urls", &peer])
         .args(["--initial-advertise-peer-urls", &peer])
         .args(["--initial-cluster", &format!("only={peer}")])
         .args(extra);
+    Ok(Recipe {
+        command,
+        port,
+        other_ports: vec![peer_port],
+        ready: healthy,
+    })
+}
+
+/// The command for one member, without the flags that tell it its cluster.
+pub(crate) fn member(kit: &Kit, name: &str, port: u16, peer_port: u16) -> Command {
+    let mut command = kit.command(Kind::Etcd.program());
+    command
+        .args(["--name", name, "--data-dir", "data"])
+        .args(["--listen-client-urls", &http(port)])
+        .args(["--advertise-client-urls", &http(port)])
+        .args(["--listen-peer-urls", &http(peer_port)]);
     // etcd takes settings from these, and will not start if one repeats a flag.
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"ETCD_") {
@@ -28,16 +41,15 @@ pub(crate) fn recipe(kit: &Kit, extra: &[&str]) -> Result<Recipe> {
         // Before 3.5 it will not start there otherwise.
         command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
     }
-    Ok(Recipe {
-        command,
-        port,
-        other_ports: vec![peer_port],
-        ready,
-    })
+    command
 }
 
-/// Healthy means that it has a leader and has served a quorum read.
-fn ready(port: u16) -> bool {
+pub(crate) fn http(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}
+
+/// Whether it has a leader and has served a quorum read.
+pub(crate) fn healthy(port: u16) -> bool {
     answers(port, b"GET /health HTTP/1.0\r\n\r\n", |reply| {
         String::from_utf8_lossy(reply).contains(r#""health":"true""#)
     })

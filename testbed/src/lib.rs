@@ -5,6 +5,8 @@
 
 mod certificates;
 mod etcd;
+mod etcd_cluster;
+mod etcd_peers;
 mod folder;
 mod kind;
 mod kit;
@@ -19,6 +21,7 @@ mod tether;
 mod zookeeper;
 
 pub use certificates::{Authority, Issued};
+pub use etcd_cluster::EtcdCluster;
 pub use kind::Kind;
 pub use replicated::Replicated;
 pub use server::{Server, source};
