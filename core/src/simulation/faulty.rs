@@ -1,7 +1,6 @@
 //! One client's unreliable way to the memory store. It keeps the promises of a store.
 
 use std::future::pending;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -127,11 +126,8 @@ impl FaultyStore {
         call: impl Future<Output = Vec<Result<T>>> + Send + 'static,
     ) -> Vec<Result<T>> {
         let send = |there| {
-            let world = Arc::clone(&self.world);
-            world.in_transit.fetch_add(1, Ordering::Relaxed);
             tokio::spawn(async move {
                 pass(there).await;
-                world.in_transit.fetch_sub(1, Ordering::Relaxed);
                 call.await
             })
         };
@@ -220,8 +216,9 @@ impl Store for FaultyStore {
             (Arc::clone(&self.server), Life::Fresh)
         };
         let (world, promises) = (Arc::clone(&self.world), Arc::clone(&self.promises));
-        let sent = requests.to_vec();
+        let (sent, in_transit) = (requests.to_vec(), Arc::clone(&world.in_transit));
         let call = async move {
+            drop(in_transit);
             if promises.was_released(&sent[0].claims()[0]) {
                 world.note("landed after release", "");
             }

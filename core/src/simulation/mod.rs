@@ -12,7 +12,6 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -102,7 +101,7 @@ fn litter(world: &World, clients: &[Arc<Client>]) -> Option<&'static str> {
     } else if NAMES.iter().any(|name| world.holder_of(name).is_some()) {
         Some("a claim is left in the store")
     } else {
-        (world.in_transit.load(Ordering::Relaxed) > 0).then_some("calls are still on their way")
+        (Arc::strong_count(&world.in_transit) > 1).then_some("an acquire is still on its way")
     }
 }
 

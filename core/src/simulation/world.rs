@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -31,8 +31,8 @@ pub(super) struct World {
     pub(super) referee: Referee,
     pub(super) disturbance: Notify,
     pub(super) start: Moment,
-    /// Calls that have been sent and have yet to land.
-    pub(super) in_transit: AtomicU64,
+    /// Each acquire that may yet land has a clone.
+    pub(super) in_transit: Arc<()>,
     /// The longest way to or from the store, in milliseconds, when nothing goes wrong.
     pub(super) latency: u64,
     /// How many in a hundred calls go wrong before healing.
@@ -50,7 +50,7 @@ impl World {
             referee: Referee::default(),
             disturbance: Notify::new(),
             start: Moment::now(),
-            in_transit: AtomicU64::new(0),
+            in_transit: Arc::new(()),
             latency: dice.choice([0, 1, 4]).unwrap(),
             fault_rate: dice.choice([0, 3, 15, 40]).unwrap(),
             healed: AtomicBool::new(false),
