@@ -5,6 +5,8 @@ use std::fmt;
 pub enum Kind {
     /// Redis, with every write synced to its append-only file.
     Redis,
+    /// Valkey, set up like Redis.
+    Valkey,
     /// etcd.
     Etcd,
     /// ZooKeeper, with a tick of 100 ms.
@@ -17,8 +19,9 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Redis,
+        Self::Valkey,
         Self::Etcd,
         Self::ZooKeeper,
         Self::MariaDb,
@@ -34,6 +37,7 @@ impl Kind {
     pub(crate) fn program(self) -> &'static str {
         match self {
             Self::Redis => "redis-server",
+            Self::Valkey => "valkey-server",
             Self::Etcd => "etcd",
             Self::ZooKeeper => "zookeeper-java",
             Self::MariaDb => "mariadbd",
@@ -46,6 +50,7 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Redis => "Redis",
+            Self::Valkey => "Valkey",
             Self::Etcd => "etcd",
             Self::ZooKeeper => "ZooKeeper",
             Self::MariaDb => "MariaDB",

@@ -27,6 +27,9 @@ impl Kit {
             if kind == Kind::MySql && variable("FENCELOCK_TESTBED_NO_MYSQL").is_some() {
                 return Err(format!("needs Oracle's mysqld, micromamba or {name}"));
             }
+            if kind == Kind::Valkey && variable("FENCELOCK_TESTBED_NO_VALKEY").is_some() {
+                return Err(format!("needs valkey-server, micromamba or {name}"));
+            }
         }
         Ok(kit)
     }

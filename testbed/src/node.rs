@@ -69,6 +69,10 @@ impl Node {
         self.recipe.port.number()
     }
 
+    pub(crate) fn other_port(&self, index: usize) -> u16 {
+        self.recipe.other_ports[index].number()
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.folder.path()
     }

@@ -46,7 +46,7 @@ impl Server {
     pub fn start_with(kind: Kind, extra: &[&str]) -> Result<Self> {
         let kit = Kit::find(kind).map_err(skip)?;
         let node = Node::start(|folder| match kind {
-            Kind::Redis => redis::recipe(&kit, extra),
+            Kind::Redis | Kind::Valkey => redis::recipe(&kit, kind, extra),
             Kind::Etcd => etcd::recipe(&kit, extra),
             Kind::ZooKeeper => zookeeper::recipe(&kit, folder, extra),
             Kind::MariaDb | Kind::MySql => mysql::recipe(&kit, kind, folder, extra),
@@ -59,7 +59,7 @@ impl Server {
     pub fn url(&self) -> String {
         let port = self.port();
         match self.kind {
-            Kind::Redis => format!("redis://127.0.0.1:{port}"),
+            Kind::Redis | Kind::Valkey => format!("redis://127.0.0.1:{port}"),
             Kind::Etcd => format!("etcd://127.0.0.1:{port}"),
             Kind::ZooKeeper => format!("zk://127.0.0.1:{port}"),
             Kind::MariaDb | Kind::MySql => format!("mysql://root@127.0.0.1:{port}/fencelock"),

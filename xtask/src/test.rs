@@ -69,12 +69,13 @@ pub(crate) fn print_environment() -> Result<()> {
 }
 
 /// What the testbed reads.
-fn environment(kit: &Kit, data: &Path) -> [(&'static str, OsString); 3] {
-    let no_mysql = if kit.lacks_mysql { "1" } else { "" };
+fn environment(kit: &Kit, data: &Path) -> [(&'static str, OsString); 4] {
+    let flag = |set| if set { "1" } else { "" }.into();
     [
         ("FENCELOCK_TESTBED", kit.folder.clone().into()),
         ("FENCELOCK_TESTBED_DATA", data.into()),
-        ("FENCELOCK_TESTBED_NO_MYSQL", no_mysql.into()),
+        ("FENCELOCK_TESTBED_NO_MYSQL", flag(kit.lacks_mysql)),
+        ("FENCELOCK_TESTBED_NO_VALKEY", flag(kit.lacks_valkey)),
     ]
 }
 

@@ -37,6 +37,17 @@ impl Installer {
         self.single_program("redis-server", &["redis-server", "redis-tools"])
     }
 
+    /// Empty if there is neither `valkey-server` nor micromamba.
+    pub(super) fn valkey(&self) -> Result<Vec<Launcher>> {
+        const NAME: &str = "valkey-server";
+        let program = match (which(NAME), which("micromamba")) {
+            (Some(program), _) => program,
+            (None, Some(micromamba)) => self.conda(&micromamba, "valkey")?.join("bin").join(NAME),
+            (None, None) => return Ok(Vec::new()),
+        };
+        Ok(vec![Launcher::new(NAME, program).trial(VERSION)])
+    }
+
     pub(super) fn etcd(&self) -> Result<Vec<Launcher>> {
         let launchers = self.single_program("etcd", &["etcd-server"])?;
         // Before 3.5, it will not even print its version on Arm without a variable.
@@ -110,17 +121,18 @@ impl Installer {
         let oracles = which("mysqld").filter(|mysqld| !is_mariadb(mysqld));
         let mysqld = match (oracles, which("micromamba")) {
             (Some(mysqld), _) => mysqld,
-            (None, Some(micromamba)) => self.conda_mysql(&micromamba)?,
+            (None, Some(micromamba)) => self.conda(&micromamba, "mysql")?.join("bin/mysqld"),
             (None, None) => return Ok(Vec::new()),
         };
         let launcher = Launcher::new("mysqld", mysqld).arg("--no-defaults");
         Ok(vec![launcher.trial(VERSION)])
     }
 
-    fn conda_mysql(&self, micromamba: &Path) -> Result<PathBuf> {
-        let prefix = self.cache.entry("mysql", |prefix| {
+    /// The cache entry `name`, with conda-forge's package `name-server` installed.
+    fn conda(&self, micromamba: &Path, name: &str) -> Result<PathBuf> {
+        self.cache.entry(name, |prefix| {
             eprintln!(
-                "Installing mysql-server from conda-forge into {}",
+                "Installing {name}-server from conda-forge into {}",
                 prefix.display()
             );
             let downloads = self.cache.vacant("micromamba")?;
@@ -129,12 +141,11 @@ impl Installer {
                     .args(["create", "--yes", "--quiet", "--prefix"])
                     .arg(prefix)
                     .args(["--override-channels", "--channel", "conda-forge"])
-                    .arg("mysql-server")
+                    .arg(format!("{name}-server"))
                     .env("MAMBA_ROOT_PREFIX", &downloads),
             )?;
             self.cache.vacant("micromamba").map(drop)
-        })?;
-        Ok(prefix.join("bin/mysqld"))
+        })
     }
 
     fn single_program(

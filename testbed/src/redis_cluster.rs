@@ -1,0 +1,121 @@
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::skip;
+
+use crate::kit::Kit;
+use crate::node::Node;
+use crate::port::Port;
+use crate::redis::recipe;
+use crate::redis_nodes::{REPLICATION, ask, deployment, is_primary, replicas_online, until};
+use crate::{Kind, Replicated};
+
+const SHARDS: usize = 3;
+const SLOTS: usize = 16384;
+
+/// A shard serves while another is down, and a replica stays with its shard and may always take over.
+const FLAGS: &str = "--cluster-enabled yes --cluster-node-timeout 2000 \
+    --cluster-require-full-coverage no --cluster-allow-replica-migration no \
+    --cluster-replica-validity-factor 0";
+
+/// A Redis Cluster of three shards, which replaces a primary that has been silent for two seconds.
+///
+/// Node `n` starts as the primary of the `n`-th third of the slots, and node `n + 3` as its replica.
+/// The leader is the primary of the first shard.
+pub struct RedisCluster {
+    nodes: Vec<Node>,
+}
+
+deployment!(RedisCluster);
+
+impl RedisCluster {
+    /// Starts six nodes, and waits until they all agree. It needs Redis 7 or later.
+    ///
+    /// # Errors
+    /// A [`skip`] if servers are not provided. If one does not start, the end of its log.
+    pub fn start() -> Result<Self> {
+        let kit = Kit::find(Kind::Redis).map_err(skip)?;
+        let prepare = |_: &_| {
+            let bus = Port::reserve()?;
+            let mut recipe = recipe(&kit, Kind::Redis, &REPLICATION)?;
+            recipe.command.args(FLAGS.split_whitespace());
+            (recipe.command).args(["--cluster-port", &bus.number().to_string()]);
+            recipe.other_ports.push(bus);
+            Ok(recipe)
+        };
+        let nodes = (0..2 * SHARDS).map(|_| Node::start(prepare));
+        let nodes = nodes.collect::<Result<_>>()?;
+        let cluster = Self { nodes };
+        cluster.form()?;
+        cluster.wait_until_whole()?;
+        Ok(cluster)
+    }
+
+    fn form(&self) -> Result<()> {
+        for node in 0..self.nodes.len() {
+            let port = self.port(node);
+            ask::<()>(port, &format!("CLUSTER SET-CONFIG-EPOCH {}", node + 1))?;
+            if node < SHARDS {
+                let (first, end) = (node * SLOTS / SHARDS, (node + 1) * SLOTS / SHARDS);
+                ask::<()>(port, &format!("CLUSTER ADDSLOTSRANGE {first} {}", end - 1))?;
+            }
+            let (_, bus): (String, u16) = ask(port, "CONFIG GET cluster-port")?;
+            for earlier in &self.nodes[..node] {
+                let meet = format!("CLUSTER MEET 127.0.0.1 {port} {bus}");
+                ask::<()>(earlier.port(), &meet)?;
+            }
+        }
+        for shard in 0..SHARDS {
+            let id: String = ask(self.port(shard), "CLUSTER MYID")?;
+            let follow = format!("CLUSTER REPLICATE {id}");
+            until("the nodes to meet", || {
+                ask::<()>(self.port(shard + SHARDS), &follow)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn address(&self) -> String {
+        let address = |node: &Node| format!("127.0.0.1:{}", node.port());
+        let hosts: Vec<_> = self.nodes[..SHARDS].iter().map(address).collect();
+        format!("redis+cluster://{}", hosts.join(","))
+    }
+
+    fn primary(&self) -> Result<usize> {
+        self.primary_of(0)
+    }
+
+    fn primary_of(&self, shard: usize) -> Result<usize> {
+        let serves = |node: &usize| {
+            let port = self.port(*node);
+            is_primary(port).unwrap_or(false) && is_up(port).unwrap_or(false)
+        };
+        let primaries: Vec<_> = [shard, shard + SHARDS].into_iter().filter(serves).collect();
+        ensure!(primaries.len() < 2, "shard {shard} has two primaries");
+        (primaries.first().copied()).with_context(|| format!("shard {shard} has no primary"))
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        let mut primaries = Vec::new();
+        for shard in 0..SHARDS {
+            let port = self.port(self.primary_of(shard)?);
+            ensure!(replicas_online(port)? == 1, "shard {shard} has no replica");
+            primaries.push(format!(":{port}@"));
+        }
+        for node in &self.nodes {
+            let view: String = ask(node.port(), "CLUSTER NODES")?;
+            let is_right = |line: &&str| {
+                let leads = primaries.iter().any(|address| line.contains(address));
+                line.contains(if leads { "master" } else { "slave" })
+                    && !line.contains("fail")
+                    && line.contains(" connected")
+            };
+            let right = view.lines().filter(is_right).count();
+            ensure!(right == self.nodes.len() && is_up(node.port())?, "{view}");
+        }
+        Ok(())
+    }
+}
+
+fn is_up(port: u16) -> Result<bool> {
+    let info: String = ask(port, "CLUSTER INFO")?;
+    Ok(info.contains("cluster_state:ok") && info.contains(&format!("slots_assigned:{SLOTS}")))
+}

@@ -1,0 +1,125 @@
+//! What Sentinel and Cluster deployments share: Redis nodes, and asking them how they stand.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use redis::FromRedisValue;
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A new replica gets its data at once, and its first ping soon.
+pub(crate) const REPLICATION: [&str; 4] = [
+    "--repl-diskless-sync-delay",
+    "0",
+    "--repl-ping-replica-period",
+    "1",
+];
+
+/// Sends one command, whose words are separated by spaces.
+pub(crate) fn ask<T: FromRedisValue>(port: u16, command: &str) -> Result<T> {
+    let mut words = redis::Cmd::new();
+    words.arg(command.split(' ').collect::<Vec<_>>());
+    let exchange = || {
+        let client = redis::Client::open(("127.0.0.1", port))?;
+        let mut connection = client.get_connection_with_timeout(REPLY_TIMEOUT)?;
+        connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        words.query(&mut connection)
+    };
+    exchange().with_context(|| format!("{command} on port {port}"))
+}
+
+/// Repeats `check` until it succeeds, and otherwise gives its last error.
+pub(crate) fn until<T>(what: &str, check: impl Fn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match check() {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(50)),
+            result => return result.with_context(|| format!("waited in vain for {what}")),
+        }
+    }
+}
+
+pub(crate) fn is_primary(port: u16) -> Result<bool> {
+    Ok(ask::<String>(port, "INFO replication")?.contains("role:master"))
+}
+
+/// How many replicas a primary streams to, and has had an acknowledgement from.
+pub(crate) fn replicas_online(port: u16) -> Result<usize> {
+    let info: String = ask(port, "INFO replication")?;
+    let online = |line: &&str| line.contains("state=online") && !line.contains("offset=0,");
+    Ok(info.lines().filter(online).count())
+}
+
+/// Implements what is the same for every deployment that has its data nodes in `self.nodes`.
+macro_rules! deployment {
+    ($name:ident) => {
+        impl $name {
+            /// Where the conformance suite gets one.
+            pub fn source() -> fencelock_conformance::Source {
+                use fencelock_conformance::Source;
+                match Kit::find(Kind::Redis) {
+                    Ok(_) => Source::Start(std::sync::Arc::new(|| Ok(Box::new(Self::start()?)))),
+                    Err(reason) => Source::Missing(reason),
+                }
+            }
+
+            /// A node's port for clients, on 127.0.0.1.
+            pub fn port(&self, node: usize) -> u16 {
+                self.nodes[node].port()
+            }
+        }
+
+        impl Replicated for $name {
+            fn url(&self) -> String {
+                self.address()
+            }
+
+            fn nodes(&self) -> usize {
+                self.nodes.len()
+            }
+
+            fn leader(&self) -> Result<usize> {
+                until("a primary", || self.primary())
+            }
+
+            fn kill(&mut self, node: usize) {
+                self.nodes[node].kill();
+            }
+
+            fn restart(&mut self, node: usize) -> Result<()> {
+                self.nodes[node].restart()
+            }
+
+            fn freeze(&self, node: usize) {
+                if let Some(process) = self.nodes[node].process() {
+                    process.freeze();
+                }
+            }
+
+            fn thaw(&self, node: usize) {
+                if let Some(process) = self.nodes[node].process() {
+                    process.thaw();
+                }
+            }
+
+            fn wait_until_whole(&self) -> Result<()> {
+                until("every node to take its place", || self.check_whole())
+            }
+        }
+
+        impl fencelock_conformance::Server for $name {
+            fn url(&self) -> String {
+                self.address()
+            }
+
+            fn restart(&mut self) -> Result<()> {
+                self.nodes.iter_mut().for_each(Node::kill);
+                self.nodes.iter_mut().try_for_each(Node::restart)?;
+                self.wait_until_whole()
+            }
+        }
+    };
+}
+pub(crate) use deployment;

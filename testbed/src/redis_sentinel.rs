@@ -1,0 +1,104 @@
+use std::collections::HashMap;
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::skip;
+
+use crate::kit::Kit;
+use crate::node::Node;
+use crate::redis::configured;
+use crate::redis_nodes::{REPLICATION, ask, deployment, is_primary, replicas_online, until};
+use crate::{Kind, Replicated};
+
+/// What the sentinels call the primary.
+const NAME: &str = "locks";
+
+type Facts = HashMap<String, String>;
+
+/// A Redis primary and two replicas, which are its nodes, and three sentinels. They replace a
+/// primary that has been silent for two seconds.
+pub struct RedisSentinel {
+    sentinels: Vec<Node>,
+    nodes: Vec<Node>,
+}
+
+deployment!(RedisSentinel);
+
+impl RedisSentinel {
+    /// Starts them all, and waits until a failover is possible. Node 0 is the primary.
+    ///
+    /// # Errors
+    /// A [`skip`] if servers are not provided. If one does not start, the end of its log.
+    pub fn start() -> Result<Self> {
+        let kit = Kit::find(Kind::Redis).map_err(skip)?;
+        // A failover rewrites these files, so a node restarts in its latest role.
+        let start = |config: &str, flags: &[&str]| {
+            Node::start(|folder| {
+                let file = folder.join("redis.conf");
+                fs::write(&file, config)?;
+                configured(&kit, &file, flags)
+            })
+        };
+        let mut nodes = vec![start("", &REPLICATION)?];
+        let primary = nodes[0].port();
+        let mut watch = format!(
+            "sentinel monitor {NAME} 127.0.0.1 {primary} 2\n\
+             sentinel down-after-milliseconds {NAME} 2000\n\
+             sentinel failover-timeout {NAME} 4000\n"
+        );
+        for _ in 0..2 {
+            let replica = start(&format!("replicaof 127.0.0.1 {primary}\n"), &REPLICATION)?;
+            // A sentinel asks the primary for its replicas only every ten seconds.
+            let port = replica.port();
+            watch += &format!("sentinel known-replica {NAME} 127.0.0.1 {port}\n");
+            nodes.push(replica);
+        }
+        let sentinels = (0..3).map(|_| start(&watch, &["--appendonly", "no", "--sentinel"]));
+        let sentinels = sentinels.collect::<Result<_>>()?;
+        let deployment = Self { sentinels, nodes };
+        deployment.wait_until_whole()?;
+        Ok(deployment)
+    }
+
+    /// Sends SIGSTOP to one of the three sentinels.
+    pub fn freeze_sentinel(&self, sentinel: usize) {
+        if let Some(process) = self.sentinels[sentinel].process() {
+            process.freeze();
+        }
+    }
+
+    fn address(&self) -> String {
+        let address = |sentinel: &Node| format!("127.0.0.1:{}", sentinel.port());
+        let hosts: Vec<_> = self.sentinels.iter().map(address).collect();
+        format!("redis+sentinel://{}/{NAME}", hosts.join(","))
+    }
+
+    /// The living primary that every sentinel names.
+    fn primary(&self) -> Result<usize> {
+        let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {NAME}");
+        let named = |sentinel: &Node| Ok(ask::<(String, u16)>(sentinel.port(), &question)?.1);
+        let ports: Vec<u16> = self.sentinels.iter().map(named).collect::<Result<_>>()?;
+        ensure!(ports.iter().all(|port| *port == ports[0]), "{ports:?}");
+        ensure!(is_primary(ports[0])?, "the sentinels name a replica");
+        let node = self.nodes.iter().position(|node| node.port() == ports[0]);
+        node.context("the sentinels name a stranger")
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        let online = replicas_online(self.port(self.primary()?))?;
+        ensure!(online == 2, "{online} replicas are online");
+        for sentinel in &self.sentinels {
+            for (group, flags) in [("REPLICAS", "slave"), ("SENTINELS", "sentinel")] {
+                let seen: Vec<Facts> = ask(sentinel.port(), &format!("SENTINEL {group} {NAME}"))?;
+                let is_well = |facts: &&Facts| facts.get("flags").is_some_and(|it| it == flags);
+                ensure!(seen.iter().filter(is_well).count() == 2, "{seen:?}");
+            }
+            let seen: Facts = ask(sentinel.port(), &format!("SENTINEL MASTER {NAME}"))?;
+            ensure!(
+                seen.get("flags").is_some_and(|it| it == "master"),
+                "{seen:?}"
+            );
+        }
+        Ok(())
+    }
+}
