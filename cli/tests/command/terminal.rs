@@ -124,7 +124,8 @@ fn background_job_that_reads_waits_for_fg(lab: &Lab) -> Result<()> {
 
 fn pipeline_neighbour_keeps_the_keyboard(lab: &Lab) -> Result<()> {
     let mut pty = Pty::shell(lab)?;
-    let job = "echo $$ > started; echo; until [ -e finish ]; do sleep 0.05; done";
+    // No loop of commands: a shell that Ctrl-Z catches in vfork never stops, wrapped or not.
+    let job = "echo $$ > started; echo; exec sleep 60";
     let pager = "read _; read key < /dev/tty; echo pager=$key";
     pty.types(&format!(
         "fencelock run a -- sh -c '{job}' | sh -c '{pager}'\n"
@@ -136,10 +137,10 @@ fn pipeline_neighbour_keeps_the_keyboard(lab: &Lab) -> Result<()> {
     pty.types("\x1a")?;
     pty.shows("Stopped")?;
     until("the job to stop", || Ok(is_stopped(job)))?;
-    lab.write("finish", "")?;
-    pty.shows("ready> ")?;
     pty.types("fg\n")?;
-    pty.reports(0)
+    until("the job to go on", || Ok(!is_stopped(job)))?;
+    pty.types("\x03")?;
+    until("the release", || Ok(is_dead(job) && !lab.is_held("a")?))
 }
 
 fn job_in_a_pipeline_gets_the_terminal_when_it_asks(lab: &Lab) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fencelock_conformance::skip;
 use fencelock_testbed::{Kind, Server};
 
@@ -21,6 +21,7 @@ cases![
     password_is_never_printed,
     wrong_password_is_77,
     check_warns_of_an_eviction_policy,
+    check_prints_offsets_that_lift_tokens_above_the_mirrors,
     closed_output_is_no_error,
     completions_know_the_commands,
 ];
@@ -222,6 +223,29 @@ fn check_warns_of_an_eviction_policy(lab: &Lab) -> Result<()> {
     let output = lab.expect(0, &format!("check --store {}", server.url()))?;
     let warns = |line: &str| line.contains("warning") && line.contains("allkeys-lru");
     ensure!(output.stdout.lines().any(warns), "{output:?}");
+    Ok(())
+}
+
+fn check_prints_offsets_that_lift_tokens_above_the_mirrors(lab: &Lab) -> Result<()> {
+    let (old, new) = (
+        format!("{}?token_offset={}", lab.url, 1_u64 << 60),
+        format!("{}2", lab.url),
+    );
+    lab.write("both.toml", &format!("store = '{old}'\nmirror = '{new}'"))?;
+    let report = lab.expect(0, "check --config both.toml")?.stdout;
+    let line = report.lines().find(|line| line.contains("for mirror"));
+    let offset = line.and_then(|line| {
+        line.split([' ', ','])
+            .find_map(|word| word.parse::<u64>().ok())
+    });
+    let offset = offset.context(report)?;
+    let token = |url: &str| -> Result<u64> {
+        let run = lab.start(&format!("--store {url} a"), "echo $FENCELOCK_TOKEN")?;
+        Ok(run.exits(0)?.stdout.trim().parse()?)
+    };
+    let before = token(&old)?;
+    ensure!(token(&new)? < before);
+    ensure!(token(&format!("{new}?token_offset={offset}"))? > before);
     Ok(())
 }
 
