@@ -1,21 +1,22 @@
-//! One connection to one server, which carries both calls and notifications.
+//! The connection to one primary, which carries both calls and notifications.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fencelock_core::store::Name;
 use fencelock_core::{Error, ErrorKind, Result};
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, PushInfo, PushKind, Value};
-use tokio::sync::{Notify, watch};
-use tokio::task::AbortHandle;
+use redis::{Cmd, PushInfo, PushKind, Value};
+use tokio::sync::watch;
 
-use crate::error;
+use crate::error::{self, Miss};
 use crate::inbox::Inbox;
-use crate::script::{Call, Caller, Verb, parse};
+use crate::replicas::{Confirmer, Reply};
+use crate::script::{Call, Verb, parse};
+use crate::server::Client;
+use crate::wire::{Address, Task, Wire};
 
-/// Says that a connection is not to be used for new calls. Those under way may finish.
+/// Says that a connection or a server is not to be used for new calls.
 #[derive(Clone, Default)]
 pub(crate) struct Retirement(watch::Sender<bool>);
 
@@ -35,61 +36,66 @@ impl Retirement {
 
 /// An open connection to a primary, subscribed to the client's channel. Dropping it closes it.
 pub(crate) struct Connection {
-    redis: MultiplexedConnection,
+    wire: Wire,
+    confirmer: Option<Confirmer>,
     inbox: Arc<Inbox>,
     retirement: Retirement,
-    subscriber: AbortHandle,
+    _subscriber: Task,
 }
 
 impl Connection {
-    /// Connects. If the connection breaks, that begins `retirement` and notifies `broken`.
+    /// Connects. If the connection breaks later, that begins `retirement` and disturbs the client.
     pub(crate) async fn open(
-        client: &Client,
-        caller: &Caller,
+        client: &Arc<Client>,
+        address: &Address,
         retirement: Retirement,
-        broken: Arc<Notify>,
     ) -> Result<Self> {
         let (inbox, changes) = Inbox::new();
         let inbox = Arc::new(inbox);
-        let wake_channel = caller.keys.wake_channel();
+        let wake_channel = client.caller.keys.wake_channel();
+        let is_open = Arc::new(AtomicBool::new(false));
         let on_push = {
-            let (inbox, retirement) = (inbox.clone(), retirement.clone());
-            let wake_channel = wake_channel.clone();
+            let (inbox, retirement, client) = (inbox.clone(), retirement.clone(), client.clone());
+            let (wake_channel, is_open) = (wake_channel.clone(), is_open.clone());
             move |push: PushInfo| {
-                if push.kind == PushKind::Disconnection {
-                    retirement.begin();
-                    broken.notify_one();
-                } else {
-                    deliver(&inbox, &wake_channel, &push);
+                if push.kind != PushKind::Disconnection {
+                    return deliver(&inbox, &wake_channel, &push);
                 }
-                Ok::<(), Infallible>(())
+                // A disturbance brings a renewal, and so a new connection, with no pause. A server
+                // that hangs up on everyone must not cause one.
+                if is_open.load(Ordering::SeqCst) {
+                    retirement.begin();
+                    client.disturbed.notify_one();
+                }
             }
         };
-        // Core has the deadlines. The client's own would end every call after half a second.
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_push_sender(on_push);
-        let mut redis = client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
-            .map_err(error::from_client)?;
+        let wire = client.dialer.dial(address, on_push.clone()).await?;
+        let confirmer = match client.quorum {
+            Some(quorum) => {
+                let second = client.dialer.dial(address, on_push).await?;
+                Some(Confirmer::new(second, quorum))
+            }
+            None => None,
+        };
+        let mut redis = wire.redis();
         let connection = Self {
-            redis: redis.clone(),
+            _subscriber: Task::spawn(changes.apply(wire.redis())),
+            wire,
+            confirmer,
             inbox,
             retirement,
-            subscriber: tokio::spawn(changes.apply(redis.clone())).abort_handle(),
         };
         // An empty call loads the script, and shows that this user may run it.
-        let empty = caller.call(Verb::Renew, &[] as &[Name]);
+        let empty = client.caller.call(Verb::Inspect, &[] as &[Name]);
         let (checked, subscribed, loaded) = tokio::join!(
-            connection.check_server(),
+            connection.check_server(client.in_cluster),
             redis.subscribe(&wake_channel),
-            connection.try_run(&empty),
+            connection.run(&empty, false),
         );
         checked?;
         subscribed.map_err(error::from_client)?;
         loaded?;
+        is_open.store(true, Ordering::SeqCst);
         Ok(connection)
     }
 
@@ -99,35 +105,68 @@ impl Connection {
 
     /// Sends a plain command.
     pub(crate) async fn query(&self, command: &Cmd) -> Result<Value> {
-        self.accept(self.send(command).await?)
+        let reply = self.wire.redis().send_packed_command(command).await;
+        self.accept(reply.map_err(|error| self.broke(error::from_client(error)))?)
     }
 
-    /// Runs the script, and returns one result for each entry.
-    pub(crate) async fn run(&self, call: &Call<'_>) -> Vec<Result<Value>> {
-        match self.try_run(call).await {
-            Ok(results) => results.into_iter().map(|it| self.accept(it)).collect(),
-            Err(error) => vec![Err(error); call.entries()],
+    /// Makes a round trip. A failure has its effect on the connection, and needs no answer.
+    pub(crate) async fn ping(&self) {
+        let _ = self.query(&redis::cmd("PING")).await;
+        if self.confirmer.is_some() {
+            let _ = self.send(redis::cmd("PING"), false, true).await;
         }
     }
 
-    async fn try_run(&self, call: &Call<'_>) -> Result<Vec<Value>> {
-        let mut reply = self.send(&call.by_hash()).await?;
-        if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
-            reply = self.send(&call.with_source()).await?;
+    /// Runs the script, and returns one result for each entry. `asking` follows a Cluster's ASK.
+    pub(crate) async fn run(
+        &self,
+        call: &Call<'_>,
+        asking: bool,
+    ) -> Result<Vec<Result<Value>>, Miss> {
+        let renews = matches!(call.verb(), Verb::Renew | Verb::Keep);
+        let mut reply = self.send(call.by_hash(), asking, renews).await?;
+        if matches!(&reply.value, Value::ServerError(error) if error.code() == "NOSCRIPT") {
+            reply = self.send(call.with_source(), asking, renews).await?;
         }
-        match self.accept(reply)? {
-            Value::Array(results) if results.len() == call.entries() => Ok(results),
-            _ => Err(error::unexpected_reply()),
+        if let Value::ServerError(refusal) = &reply.value
+            && let Some(miss) = Miss::redirection(refusal)
+        {
+            return Err(miss);
+        }
+        let read = |result| match (result, &reply.shortfall) {
+            // That a claim is gone needs no confirmation.
+            (Value::Int(1), Some(shortfall)) => Err(shortfall.clone()),
+            (result, _) => self.accept(result),
+        };
+        match self.accept(reply.value)? {
+            Value::Array(results) if results.len() == call.entries() => {
+                Ok(results.into_iter().map(read).collect())
+            }
+            _ => Err(error::unexpected_reply().into()),
         }
     }
 
-    /// The server's own errors come back as values, so any error here is the transport's.
-    async fn send(&self, command: &Cmd) -> Result<Value> {
-        let reply = self.redis.clone().send_packed_command(command).await;
-        reply.map_err(|error| {
-            self.retirement.begin();
-            error::from_client(error)
-        })
+    async fn send(&self, command: Cmd, asking: bool, confirmed: bool) -> Result<Reply> {
+        let preface = asking.then(|| redis::cmd("ASKING"));
+        let commands = |command| preface.into_iter().chain([command]).collect();
+        let plain = |value| Reply {
+            value,
+            shortfall: None,
+        };
+        let reply = match &self.confirmer {
+            Some(confirmer) if confirmed => confirmer.send(commands(command)).await,
+            _ if asking => (self.wire.send_all(commands(command)).await)
+                .map(|mut values| plain(values.pop().unwrap_or(Value::Nil))),
+            _ => (self.wire.redis().send_packed_command(&command).await)
+                .map(plain)
+                .map_err(error::from_client),
+        };
+        reply.map_err(|error| self.broke(error))
+    }
+
+    fn broke(&self, error: Error) -> Error {
+        self.retirement.begin();
+        error
     }
 
     fn accept(&self, reply: Value) -> Result<Value> {
@@ -141,7 +180,7 @@ impl Connection {
     }
 
     /// Refuses a server that cannot keep locks. HELLO tells that and needs no privilege.
-    async fn check_server(&self) -> Result<()> {
+    async fn check_server(&self, in_cluster: bool) -> Result<()> {
         let hello = self.query(redis::cmd("HELLO").arg(3)).await?;
         let facts: HashMap<String, Value> = parse(hello)?;
         let fact = |key| facts.get(key).and_then(text).unwrap_or_default();
@@ -152,22 +191,15 @@ impl Connection {
             return Err(Error::new(ErrorKind::Unsupported, error::TOO_OLD));
         }
         match (fact("mode"), fact("role")) {
-            (mode @ ("cluster" | "sentinel"), _) => Err(Error::new(
+            (mode @ ("cluster" | "sentinel"), _) if !in_cluster => Err(Error::new(
                 ErrorKind::InvalidConfig,
-                format!("the server runs in {mode} mode, and redis:// is for a single primary"),
+                format!("the server runs in {mode} mode; use redis+{mode}://"),
             )),
-            (_, "replica") => Err(Error::new(
-                ErrorKind::Unavailable,
+            (_, "replica") => Err(error::outage(
                 "the server is a replica, and locks are taken on the primary",
             )),
             _ => Ok(()),
         }
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.subscriber.abort();
     }
 }
 
@@ -183,7 +215,7 @@ fn deliver(inbox: &Inbox, wake_channel: &str, push: &PushInfo) {
     }
 }
 
-fn text(value: &Value) -> Option<&str> {
+pub(crate) fn text(value: &Value) -> Option<&str> {
     match value {
         Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
         Value::SimpleString(text) => Some(text),

@@ -7,72 +7,141 @@
 //!
 //! Applications use it through the crate `fencelock`, with its feature `redis`.
 
+mod cluster;
 mod config;
 mod connection;
 mod error;
 mod inbox;
 mod keys;
+mod replicas;
 mod script;
+mod sentinel;
 mod server;
+mod tls;
+mod topology;
 mod waiting;
 mod warnings;
+mod wire;
 
 use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, slice};
 
 use fencelock_core::store::{
     Answer, Claim, Inspection, Life, Name, Released, Renewed, Request, Settings, Store, StoreUrl,
     Waited, async_trait,
 };
 use fencelock_core::{Error, ErrorKind, Fault, Guarantees, Result};
-use redis::Value;
+use futures_util::future::try_join_all;
+use tokio::sync::Notify;
 
+use crate::config::{Config, Layout};
+use crate::replicas::Quorum;
 use crate::script::{Caller, Occupant, Verb, parse};
-use crate::server::Server;
+use crate::server::{Client, Server};
+use crate::topology::Topology;
 
-/// Keeps locks on one Redis primary, of version 6.2 or later.
+/// Keeps locks on Redis 6.2 or later, or Valkey: one primary, one that sentinels name, or a Cluster.
 pub struct RedisStore {
     description: String,
-    settings: Settings,
-    server: Server,
+    client: Arc<Client>,
+    topology: Topology,
 }
 
 impl RedisStore {
-    /// Connects to `redis://[user:password@]host[:port][/db]`.
+    /// Connects to one of:
+    /// - `redis://[user:password@]host[:port][/db]`, or `rediss://` for TLS
+    /// - `redis+sentinel://[user:password@]host[:port],.../primary-name[/db]`
+    /// - `redis+cluster://[user:password@]host[:port],...`
+    ///
+    /// The parameters are those of [`Tls`](fencelock_core::store::Tls), `wait_replicas`, and for
+    /// Sentinel `sentinel_user` and `sentinel_password`.
     ///
     /// # Errors
-    /// - [`ErrorKind::InvalidConfig`] for a bad URL or setting.
-    /// - [`ErrorKind::Denied`] if the server refuses the credentials.
+    /// - [`ErrorKind::InvalidConfig`] for a bad URL or setting, or a certificate that fails.
+    /// - [`ErrorKind::Denied`] if the server refuses the credentials or the client's certificate.
     /// - [`ErrorKind::Unavailable`] if no primary answers within `request_timeout`.
     /// - [`ErrorKind::Unsupported`] for another scheme, or a server that is too old.
     pub async fn connect(url: StoreUrl, settings: Settings) -> Result<Self> {
-        let named = |error: Error| error.on_store(&url);
-        let client = config::client(&url).map_err(named)?;
+        let description = url.to_string();
+        let named = |error: Error| error.on_store(&description);
+        let config = Config::read(url).map_err(named)?;
         settings.check(&guarantees()).map_err(named)?;
-        let server = Server::new(client, Caller::new(&settings), settings.request_timeout);
-        server.connection().await.map_err(named)?;
-        Ok(Self {
-            description: url.to_string(),
+        let in_cluster = matches!(config.layout, Layout::Cluster(_));
+        let client = Arc::new(Client {
+            caller: Caller::new(&settings, in_cluster),
+            dialer: config.dialer,
+            quorum: (config.wait_replicas).map(|replicas| Quorum::new(replicas, &settings)),
+            in_cluster,
+            disturbed: Notify::new(),
             settings,
-            server,
+        });
+        let connect = Topology::connect(client.clone(), config.layout);
+        let topology = wire::within(client.settings.request_timeout, connect).await;
+        Ok(Self {
+            topology: topology.map_err(named)?,
+            description,
+            client,
         })
     }
 
-    async fn run_on(&self, verb: Verb, name: &Name) -> Result<Value> {
-        let result = self.server.run(verb, slice::from_ref(name)).await.pop();
-        result.ok_or_else(error::unexpected_reply)?
+    /// Turns each grant that too few replicas confirm into an error, upon which core withdraws it.
+    async fn confirm(&self, requests: &[Request], answers: &mut [Result<Answer>]) {
+        let (mut indices, mut claims) = (Vec::new(), Vec::new());
+        for (index, request) in requests.iter().enumerate() {
+            if let Ok(Answer::Granted(..)) = answers[index] {
+                claims.extend_from_slice(request.claims());
+                indices.resize(claims.len(), index);
+            }
+        }
+        let results = self.find(Verb::Keep, &claims, true, false).await;
+        for (index, result) in indices.into_iter().zip(results) {
+            match result {
+                Ok(true) => {}
+                Ok(false) => answers[index] = Err(error::outage("the grant was lost at once")),
+                Err(error) => answers[index] = Err(error),
+            }
+        }
+    }
+
+    async fn list_on(&self, server: &Server) -> Result<HashMap<Name, Inspection>> {
+        let keys = &self.client.caller.keys;
+        // A cursor means something only to the server that gave it, and may yield a key twice.
+        let connection = server.connection().await?;
+        let mut locks = HashMap::new();
+        let mut cursor = 0;
+        loop {
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(keys.pattern());
+            scan.arg("COUNT").arg(1000).arg("TYPE").arg("hash");
+            let (next, page): (u64, Vec<Vec<u8>>) = parse(connection.query(&scan).await?)?;
+            let names: Vec<_> = page.iter().filter_map(|key| keys.name(key)).collect();
+            let results = self.topology.run(Verb::Inspect, &names).await;
+            for (name, result) in names.into_iter().zip(results) {
+                let (occupant, inspection) = script::read_inspection(result?)?;
+                if occupant.is_surely_a_lock() {
+                    locks.insert(name, inspection);
+                }
+            }
+            if next == 0 {
+                return Ok(locks);
+            }
+            cursor = next;
+        }
     }
 
     /// Runs a verb that tells whether it found each claim.
     async fn find<T: Copy>(&self, verb: Verb, claims: &[Claim], yes: T, no: T) -> Vec<Result<T>> {
-        let results = self.server.run(verb, claims).await.into_iter();
+        let results = self.topology.run(verb, claims).await.into_iter();
         results
             .map(|result| Ok(if parse(result?)? { yes } else { no }))
             .collect()
     }
 }
 
+/// The same for every topology. `wait_replicas` narrows the risk of a failover but cannot end it,
+/// since nothing makes Redis promote a replica that confirmed.
 fn guarantees() -> Guarantees {
     let mut guarantees = Guarantees::default();
     // Redis and the waiters' timers count in whole milliseconds.
@@ -94,7 +163,7 @@ impl Store for RedisStore {
     }
 
     fn settings(&self) -> &Settings {
-        &self.settings
+        &self.client.settings
     }
 
     fn guarantees(&self) -> Guarantees {
@@ -102,15 +171,27 @@ impl Store for RedisStore {
     }
 
     async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
-        let results = self.server.run(Verb::Acquire, requests).await;
-        (requests.iter().zip(results))
-            .map(|(request, result)| script::read_answer(request, result?))
-            .collect()
+        let mut answers = self.topology.acquire(requests).await;
+        if self.client.quorum.is_some() {
+            self.confirm(requests, &mut answers).await;
+        }
+        answers
     }
 
     async fn wait(&self, claim: &Claim) -> Result<Waited> {
-        let wait = |connection| waiting::wait(connection, self.server.caller(), claim);
-        self.server.follow(wait).await
+        let waited = waiting::wait(&self.topology, &self.client, claim).await?;
+        if waited == Waited::Gone || self.client.quorum.is_none() {
+            return Ok(waited);
+        }
+        match (self.topology.run_one(Verb::Keep, claim).await).and_then(parse) {
+            Ok(true) => Ok(waited),
+            Ok(false) => Ok(Waited::Gone),
+            Err(error) => {
+                // Core would keep the claim, and with it a lock that nobody may use.
+                let _ = self.topology.run_one(Verb::Release, claim).await;
+                Err(error)
+            }
+        }
     }
 
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
@@ -122,7 +203,7 @@ impl Store for RedisStore {
         // A firewall drops an idle connection in silence. This keeps it open, or hangs, upon which
         // core calls `stalled` before a lock needs the connection.
         if claims.is_empty() {
-            self.server.ping().await;
+            self.topology.ping().await;
             return Vec::new();
         }
         let alive = Renewed::Alive(Life::Fresh);
@@ -130,44 +211,27 @@ impl Store for RedisStore {
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
-        let (_, inspection) = script::read_inspection(self.run_on(Verb::Inspect, name).await?)?;
+        let (_, inspection) =
+            script::read_inspection(self.topology.run_one(Verb::Inspect, name).await?)?;
         Ok(inspection)
     }
 
     async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
-        let keys = &self.server.caller().keys;
-        // A cursor means something only to the server that gave it, and may yield a key twice.
-        let connection = self.server.connection().await?;
-        let mut locks = HashMap::new();
-        let mut cursor = 0;
-        loop {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor).arg("MATCH").arg(keys.pattern());
-            scan.arg("COUNT").arg(1000).arg("TYPE").arg("hash");
-            let (next, page): (u64, Vec<Vec<u8>>) = parse(connection.query(&scan).await?)?;
-            let names: Vec<_> = page.iter().filter_map(|key| keys.name(key)).collect();
-            let results = self.server.run(Verb::Inspect, &names).await;
-            for (name, result) in names.into_iter().zip(results) {
-                let (occupant, inspection) = script::read_inspection(result?)?;
-                if occupant.is_surely_a_lock() {
-                    locks.insert(name, inspection);
-                }
-            }
-            if next == 0 {
-                return Ok(locks.into_iter().collect());
-            }
-            cursor = next;
-        }
+        let servers = self.topology.primaries().await?;
+        let found = try_join_all(servers.iter().map(|server| self.list_on(server))).await?;
+        // A lock whose slot moves meanwhile may be found twice.
+        let locks: HashMap<_, _> = found.into_iter().flatten().collect();
+        Ok(locks.into_iter().collect())
     }
 
     async fn force(&self, name: &Name) -> Result<bool> {
-        match Occupant::read(self.run_on(Verb::Force, name).await?)? {
+        match Occupant::read(self.topology.run_one(Verb::Force, name).await?)? {
             Occupant::Silent => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!(
                     "the key {} may be another library's lock or may be data, so it was left \
                      alone; if it is a lock, remove it with DEL",
-                    self.server.caller().keys.lock(name)
+                    self.client.caller.keys.lock(name)
                 ),
             )),
             occupant => Ok(occupant.is_surely_a_lock()),
@@ -175,20 +239,28 @@ impl Store for RedisStore {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        warnings::of(&*self.server.connection().await?).await
+        let (mut all, confirms) = (Vec::new(), self.client.quorum.is_some());
+        for server in self.topology.primaries().await? {
+            for warning in warnings::of(&*server.connection().await?, confirms).await? {
+                if !all.contains(&warning) {
+                    all.push(warning);
+                }
+            }
+        }
+        Ok(all)
     }
 
     fn stalled(&self) {
-        self.server.retire();
+        self.topology.retire();
     }
 
-    /// A broken connection may be a restart, which may have lost claims.
+    /// A broken connection may be a restart, and that or a failover may have lost claims.
     async fn disturbed(&self) {
-        self.server.broken().await;
+        self.client.disturbed.notified().await;
     }
 
     async fn close(&self) {
-        self.server.retire();
+        self.topology.close();
     }
 }
 

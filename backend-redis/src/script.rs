@@ -28,12 +28,14 @@ static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_
 const MAX_CLAIMS: usize = 1000;
 
 /// What the script is asked to do with each entry.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verb {
     Acquire,
     Check,
     Release,
     Renew,
+    /// Renews a claim only if it holds the lock, and touches no other key.
+    Keep,
     Inspect,
     Force,
 }
@@ -45,6 +47,7 @@ impl Verb {
             Self::Check => "check",
             Self::Release => "release",
             Self::Renew => "renew",
+            Self::Keep => "keep",
             Self::Inspect => "inspect",
             Self::Force => "force",
         }
@@ -88,14 +91,16 @@ pub(crate) struct Caller {
     pub(crate) keys: Keys,
     ttl_millis: String,
     holder: String,
+    in_cluster: bool,
 }
 
 impl Caller {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, in_cluster: bool) -> Self {
         Self {
             keys: Keys::new(&settings.namespace, uuid::Uuid::new_v4().as_u128()),
             ttl_millis: settings.ttl.as_nanos().div_ceil(1_000_000).to_string(),
             holder: settings.holder().encode(),
+            in_cluster,
         }
     }
 
@@ -147,6 +152,24 @@ impl Call<'_> {
         self.entries
     }
 
+    pub(crate) fn verb(&self) -> Verb {
+        self.verb
+    }
+
+    pub(crate) fn first_lock(&self) -> &str {
+        self.locks.first().map_or("", String::as_str)
+    }
+
+    /// A key in the lock's slot that never exists, to be declared on a Cluster.
+    ///
+    /// While a slot moves, a lock's keys may be on two nodes, and neither could tell who is next.
+    /// Both refuse a call with several keys of which one is missing, until the move is done.
+    fn fence(&self) -> Option<String> {
+        let needed = self.caller.in_cluster && self.verb != Verb::Keep;
+        let lock = self.locks.first().filter(|_| needed)?;
+        Some(format!("{{{lock}}}:absent"))
+    }
+
     pub(crate) fn by_hash(&self) -> Cmd {
         self.command("EVALSHA", &HASH)
     }
@@ -159,7 +182,10 @@ impl Call<'_> {
     fn command(&self, name: &str, script: &str) -> Cmd {
         let claims = self.locks.len();
         let mut command = Cmd::with_capacity(7 + 2 * claims, 256 + 128 * claims);
-        command.arg(name).arg(script).arg(claims).arg(&self.locks);
+        let fence = self.fence();
+        let keys = claims + usize::from(fence.is_some());
+        command.arg(name).arg(script).arg(keys);
+        command.arg(&self.locks).arg(fence);
         command.arg(self.verb.as_str()).arg(&self.caller.ttl_millis);
         command.arg(&self.caller.holder).arg(&self.plan);
         command.arg(&self.fields);

@@ -1,6 +1,5 @@
 //! How a queued claim learns that its turn has come.
 
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +7,10 @@ use fencelock_core::Result;
 use fencelock_core::store::{Claim, Waited};
 
 use crate::connection::Connection;
-use crate::error::unexpected_reply;
 use crate::keys::redisson_channels;
-use crate::script::{Caller, Occupant, Standing, Verb};
+use crate::script::{Occupant, Standing, Verb};
+use crate::server::Client;
+use crate::topology::Topology;
 
 /// The bounds of the back-off behind a holder that announces nothing. Only the first waiter polls.
 const FIRST_POLL: Duration = Duration::from_millis(2);
@@ -20,27 +20,39 @@ const SLOWEST_POLL: Duration = Duration::from_millis(50);
 /// fair queue.
 const REDISSON_BACKUP: Duration = Duration::from_secs(1);
 
-/// Waits for as long as `connection` lasts.
-pub(crate) async fn wait(
+/// Starts again whenever the connection or the primary is replaced.
+pub(crate) async fn wait(topology: &Topology, client: &Client, claim: &Claim) -> Result<Waited> {
+    loop {
+        let server = topology.home(&claim.name).await?;
+        let work = |connection| wait_on(connection, topology, client, claim);
+        if let Some(result) = server.attend(work).await {
+            return result;
+        }
+    }
+}
+
+async fn wait_on(
     connection: Arc<Connection>,
-    caller: &Caller,
+    topology: &Topology,
+    client: &Client,
     claim: &Claim,
 ) -> Result<Waited> {
     // Listening begins before the first check, so a grant shows in one or the other.
     let mut listener = connection.inbox().listen(claim.id);
-    let check = caller.call(Verb::Check, slice::from_ref(claim));
-    let mut hears_redisson = None;
+    // On a Cluster, Redisson announces on shard channels. The client crate loses count of its
+    // replies after SUNSUBSCRIBE, so there we poll.
+    let mut hears_redisson = client.in_cluster.then_some(false);
     let mut poll = FIRST_POLL;
     loop {
-        let result = connection.run(&check).await.pop();
-        let (ahead, expiry) = match Standing::read(result.ok_or_else(unexpected_reply)??)? {
+        let result = topology.run_one(Verb::Check, claim).await?;
+        let (ahead, expiry) = match Standing::read(result)? {
             Standing::Granted(number) => return Ok(Waited::Granted(number)),
             Standing::Gone => return Ok(Waited::Gone),
             Standing::Behind(ahead, expiry) => (ahead, expiry),
         };
         let pause = match (ahead, hears_redisson) {
             (Occupant::Redisson, None) => {
-                let channels = redisson_channels(&caller.keys.lock(&claim.name));
+                let channels = redisson_channels(&client.caller.keys.lock(&claim.name));
                 hears_redisson = Some(listener.subscribe(channels).await);
                 // It may have released before the subscription began.
                 continue;

@@ -7,7 +7,8 @@ use fencelock_core::{ErrorKind, Result};
 use crate::connection::Connection;
 use crate::script::parse;
 
-pub(crate) async fn of(connection: &Connection) -> Result<Vec<String>> {
+/// `confirms` is whether the client has `wait_replicas`.
+pub(crate) async fn of(connection: &Connection, confirms: bool) -> Result<Vec<String>> {
     let info: String = match connection.query(&redis::cmd("INFO")).await {
         Ok(info) => parse(info)?,
         Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
@@ -21,10 +22,14 @@ pub(crate) async fn of(connection: &Connection) -> Result<Vec<String>> {
     let mut get = redis::cmd("CONFIG");
     let config = connection.query(get.arg("GET").arg("appendfsync")).await;
     let config: HashMap<String, String> = config.and_then(parse).unwrap_or_default();
-    Ok(judge(&info, config.get("appendfsync").map(String::as_str)))
+    Ok(judge(
+        &info,
+        config.get("appendfsync").map(String::as_str),
+        confirms,
+    ))
 }
 
-fn judge(info: &str, appendfsync: Option<&str>) -> Vec<String> {
+fn judge(info: &str, appendfsync: Option<&str>, confirms: bool) -> Vec<String> {
     let facts: HashMap<_, _> = info.lines().filter_map(|it| it.split_once(':')).collect();
     let other_than = |key, safe| facts.get(key).filter(|value| **value != safe);
     let mut warnings = Vec::new();
@@ -47,9 +52,11 @@ fn judge(info: &str, appendfsync: Option<&str>) -> Vec<String> {
         ));
     }
     if other_than("connected_slaves", "0").is_some() {
-        warnings.push(
-            "replication is asynchronous, so a failover can free the newest locks".to_owned(),
-        );
+        warnings.push(if confirms {
+            "a failover can free the newest locks if it promotes a replica that did not confirm them".to_owned()
+        } else {
+            "replication is asynchronous, so a failover can free the newest locks; see wait_replicas".to_owned()
+        });
     }
     warnings
 }
@@ -63,7 +70,7 @@ mod tests {
 
     #[test]
     fn each_risk_has_its_own_warning() {
-        assert_eq!(judge(SAFE, Some("always")), [""; 0]);
+        assert_eq!(judge(SAFE, Some("always"), false), [""; 0]);
         for (from, to, appendfsync, warning) in [
             ("noeviction", "volatile-lru", Some("always"), "volatile-lru"),
             ("enabled:1", "enabled:0", Some("always"), "appendonly"),
@@ -71,7 +78,7 @@ mod tests {
             ("", "", Some("everysec"), "everysec"),
             ("", "", None, "hidden"),
         ] {
-            let warnings = judge(&SAFE.replace(from, to), appendfsync);
+            let warnings = judge(&SAFE.replace(from, to), appendfsync, false);
             assert!(
                 matches!(&warnings[..], [only] if only.contains(warning)),
                 "{warnings:?}"
@@ -82,6 +89,6 @@ mod tests {
     #[test]
     fn eviction_policy_without_a_memory_limit_is_harmless() {
         let info = SAFE.replace("noeviction", "allkeys-lru").replace('9', "0");
-        assert_eq!(judge(&info, Some("always")), [""; 0]);
+        assert_eq!(judge(&info, Some("always"), false), [""; 0]);
     }
 }

@@ -2,10 +2,12 @@
 --
 -- KEYS[i] is the lock of the i-th claim, and ARGV[4 + i] is that claim's field, `client:claim`.
 -- Every other key has the lock's key as its hash tag, and so lies in the same Cluster slot.
+-- On a Cluster, KEYS ends with one more key, which is only there to be declared.
 
 local call = redis.call
 local verb, ttl, holder, plan = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local claims = #ARGV - 4
+local in_cluster = #KEYS > claims
 local results = {}
 
 -- The server's clock in microseconds. It and the rising numbers stay text: Lua's doubles hold them

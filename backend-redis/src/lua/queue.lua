@@ -230,6 +230,6 @@ function queue.inspect(lock)
   return { kind, waiters, number or 0, who or '' }
 end
 
-queue.occupant = occupant
+queue.occupant, queue.announce = occupant, redisson.announce
 
 return queue

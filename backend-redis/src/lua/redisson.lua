@@ -19,6 +19,17 @@ function redisson.is_holder(field, value)
   return field:find('^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+$') and value:find('^%d+$')
 end
 
+-- Announces a release, and returns whether anyone on this server heard it. A user who shares no
+-- lock with Redisson need not be allowed its channels.
+function redisson.announce(channel)
+  local function heard(command)
+    local listeners = redis.pcall(command, channel, '0')
+    return type(listeners) == 'number' and listeners > 0
+  end
+  local sharded = in_cluster and heard('SPUBLISH')
+  return heard('PUBLISH') or sharded
+end
+
 function redisson.take_seat(lock, now)
   local list, timeouts = fair_keys(lock)
   local deadline = digits(now + SEAT_MILLIS)
@@ -58,15 +69,18 @@ function redisson.wake_fair_waiter(lock, now)
       return false
     end
     if (tonumber(call('ZSCORE', timeouts, thread)) or 0) > now then
-      local heard = redis.pcall('PUBLISH', 'redisson_lock__channel:{' .. lock .. '}:' .. thread, '0')
-      return type(heard) == 'number' and heard > 0
+      return redisson.announce('redisson_lock__channel:{' .. lock .. '}:' .. thread)
     end
     index = index + 1
   end
 end
 
--- Whether Redisson listens on the common channel. Our own listeners there are on the seat's too.
+-- Whether Redisson is among those who listen on the common channel. Ours are on the seat's too,
+-- and on a Cluster we have none.
 function redisson.has_listeners(lock)
+  if in_cluster then
+    return true
+  end
   local channel = 'redisson_lock__channel:{' .. lock .. '}'
   local counts = redis.pcall('PUBSUB', 'NUMSUB', channel, channel .. ':' .. SEAT)
   return not counts.err and counts[2] > counts[4]

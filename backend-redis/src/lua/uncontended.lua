@@ -39,8 +39,11 @@ elseif verb == 'release' then
   end
   if redis.pcall('EXISTS', unpack(keys)) == 0 then
     local listeners = redis.pcall('PUBSUB', 'NUMSUB', unpack(channels))
+    -- On a Cluster, Redisson listens on shard channels, where the server has them.
+    local sharded = in_cluster and redis.pcall('PUBSUB', 'SHARDNUMSUB', unpack(channels)) or {}
     for i = 1, claims do
-      if listeners[2 * i] ~= 0 or redis.pcall('HDEL', KEYS[i], ARGV[4 + i]) ~= 1 then
+      local unheard = listeners[2 * i] == 0 and (sharded[2 * i] or 0) == 0
+      if not unheard or redis.pcall('HDEL', KEYS[i], ARGV[4 + i]) ~= 1 then
         break
       end
       results[i] = 1

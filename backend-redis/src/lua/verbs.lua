@@ -24,12 +24,20 @@ end
 
 local function announce_release(lock)
   local tag = '{' .. lock .. '}'
-  -- A user who shares no lock with Redisson need not be allowed its channel.
-  local listeners = redis.pcall('PUBLISH', 'redisson_lock__channel:' .. tag, '0')
-  local heard = type(listeners) == 'number' and listeners > 0
+  local heard = queue.announce('redisson_lock__channel:' .. tag)
   if heard or call('EXISTS', tag .. ':queue', 'redisson_lock_queue:' .. tag) > 0 then
     queue.pass_on(lock, heard)
   end
+end
+
+-- A primary that was demoted still runs a script that only reads, on data that may be old. So each
+-- ends with a write that changes nothing. At the start, that would let a full server take claims.
+local function finish()
+  local probe = claims > 0 and redis.pcall('DEL', '{' .. KEYS[1] .. '}:absent')
+  if type(probe) == 'table' and probe.err:find('READONLY', 1, true) then
+    return { err = 'READONLY the server has become a replica' }
+  end
+  return results
 end
 
 if verb == 'acquire' then
@@ -62,7 +70,7 @@ if verb == 'acquire' then
   for first, after in plan:gmatch('()[qt]%+*()') do
     results[#results + 1] = attempt(acquire, first, after - 1)
   end
-  return results
+  return finish()
 end
 
 local action
@@ -80,6 +88,10 @@ elseif verb == 'renew' then
       return queue.renew(lock, field)
     end
     return call('PEXPIRE', lock, ttl)
+  end
+elseif verb == 'keep' then
+  action = function(lock, field)
+    return on_field('HEXISTS', lock, field) and call('PEXPIRE', lock, ttl) or 0
   end
 elseif verb == 'force' then
   action = function(lock)
@@ -99,4 +111,4 @@ end
 for i = #results + 1, claims do
   results[i] = attempt(action, KEYS[i], ARGV[4 + i])
 end
-return results
+return finish()

@@ -1,8 +1,12 @@
-//! The conformance suite on a real Redis, and the cases that only Redis needs.
+//! The conformance suite on each kind of Redis deployment, and the cases that only Redis needs.
 
+mod cluster;
 mod foreign;
 mod format;
 mod queue;
+mod replicas;
+mod security;
+mod sentinel;
 mod server;
 mod support;
 
@@ -10,7 +14,7 @@ use std::process::ExitCode;
 
 use fencelock_conformance::Target;
 use fencelock_redis::RedisStore;
-use fencelock_testbed::Kind;
+use fencelock_testbed::{Kind, RedisCluster, RedisSentinel, source};
 
 /// Adds cases, each under the name of its function.
 macro_rules! with_cases {
@@ -19,11 +23,58 @@ macro_rules! with_cases {
     };
 }
 
+const NO_LINK: &str = "clients go to the addresses that the servers name";
+
 fn main() -> ExitCode {
-    let source = fencelock_testbed::source(Kind::Redis);
-    let target = Target::new("redis", source, RedisStore::connect).litter(support::litter);
-    fencelock_conformance::run([with_cases!(
-        target,
+    fencelock_conformance::run([redis(), sentinel(), cluster(), valkey(), tls()])
+}
+
+/// It has `wait_replicas`, without which a healthy group is no different from one server.
+fn sentinel() -> Target {
+    let connect = |url, settings| async move {
+        RedisStore::connect(support::with(&url, "wait_replicas=1")?, settings).await
+    };
+    let target = Target::new("sentinel", RedisSentinel::source(), connect);
+    target.litter(support::litter).without_link(NO_LINK)
+}
+
+fn cluster() -> Target {
+    let target = Target::new("cluster", RedisCluster::source(), RedisStore::connect);
+    with_cases!(
+        target.litter(support::litter).without_link(NO_LINK),
+        cluster::multi_lock_across_shards_is_rolled_back_and_listed,
+        cluster::redisson_on_a_shard_channel_is_told_and_waited_for,
+        cluster::half_moved_slot_keeps_its_holder_and_grants_nothing,
+        cluster::slots_migrate_under_load,
+        cluster::shard_fails_over_under_load,
+        cluster::silent_shard_fails_no_call_for_another,
+    )
+}
+
+fn valkey() -> Target {
+    Target::new("valkey", source(Kind::Valkey), RedisStore::connect).litter(support::litter)
+}
+
+/// With a client certificate, as a user with the least privileges.
+fn tls() -> Target {
+    with_cases!(
+        Target::new("tls", security::source(), RedisStore::connect).litter(security::litter),
+        security::certificates_and_host_names_are_verified,
+    )
+}
+
+fn redis() -> Target {
+    with_cases!(
+        Target::new("redis", source(Kind::Redis), RedisStore::connect).litter(support::litter),
+        sentinel::replicated_lock_and_its_queue_survive_a_failover,
+        sentinel::replaced_primary_is_not_believed,
+        sentinel::grant_that_the_promoted_replica_missed_repeats_no_token,
+        sentinel::sentinels_are_logged_in_to_and_one_may_be_silent,
+        replicas::unconfirmed_grant_is_withdrawn,
+        replicas::unconfirmed_grant_to_a_waiter_passes_to_the_next,
+        replicas::unconfirmed_renewal_does_not_count,
+        replicas::pending_confirmation_stalls_no_other_caller,
+        security::user_is_confined_to_its_namespace_and_needs_its_channel,
         format::writes_the_stored_format,
         format::number_is_the_servers_clock_to_the_microsecond,
         format::numbers_rise_after_the_clock_steps_back,
@@ -44,6 +95,8 @@ fn main() -> ExitCode {
         server::missing_privilege_is_denied_and_redissons_channel_optional,
         server::databases_are_apart_and_a_missing_one_is_refused,
         server::demoted_primary_is_left_and_a_replica_refused,
+        server::demoted_primary_is_not_believed_even_if_it_only_reads,
+        server::callers_share_one_failed_attempt_to_connect,
         server::full_server_refuses_new_claims_and_keeps_old_ones,
         server::eviction_is_warned_of_and_ends_the_claim,
         foreign::foreign_holders_are_busy_shown_and_never_released,
@@ -54,5 +107,5 @@ fn main() -> ExitCode {
         foreign::redissons_waiter_is_woken_and_gets_a_turn,
         foreign::redissons_fair_waiter_is_woken_and_gets_a_turn,
         foreign::turn_is_left_for_redisson_alone_and_ends_unused,
-    )])
+    )
 }

@@ -1,17 +1,16 @@
 //! Servers that are set up, or change, in ways that matter. Each case has its own.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Lab, eventually};
-use fencelock_core::store::{Renewed, Request, Secret, Store, StoreUrl};
-use fencelock_core::{Error, ErrorKind};
-use fencelock_redis::RedisStore;
+use fencelock_core::ErrorKind;
+use fencelock_core::store::{Renewed, Request, Secret, Store};
+use futures_util::FutureExt;
 
-use crate::support::{Client, Raw, claim, key, private_server, soon};
-
-async fn refusal(url: &StoreUrl, lab: &Lab) -> Result<Error> {
-    let connected = RedisStore::connect(url.clone(), lab.settings()).await;
-    connected.err().context("it connected")
-}
+use crate::support::{Client, Raw, claim, key, private_server, refusal, soon};
 
 pub(crate) async fn flushed_script_is_loaded_again(lab: Lab) -> Result<()> {
     let (_server, url) = private_server(&[])?;
@@ -108,6 +107,52 @@ pub(crate) async fn demoted_primary_is_left_and_a_replica_refused(lab: Lab) -> R
     ensure!(refusal(&url, &lab).await?.cause().contains("is a replica"));
     raw.run(&["REPLICAOF", "NO", "ONE"]).await?;
     client.take("a").await.map(drop)
+}
+
+pub(crate) async fn demoted_primary_is_not_believed_even_if_it_only_reads(lab: Lab) -> Result<()> {
+    let (primary, _) = private_server(&[])?;
+    // Frozen, so that the demoted server keeps its own data.
+    primary.freeze();
+    let (_server, url) = private_server(&[])?;
+    let raw = Raw::open(&url).await?;
+    let a = Client::at(url.clone(), lab.settings()).await?;
+    let b = Client::at(url.clone(), lab.settings()).await?;
+    let c = Client::at(url, lab.settings()).await?;
+    let (held, _) = a.take("a").await?;
+    (raw.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()])).await?;
+    for result in [
+        a.0.wait(&held).await.map(drop),
+        b.ask(Request::Try(vec![claim("a")?])).await.map(drop),
+        c.0.renew(&[claim("b")?]).await.remove(0).map(drop),
+    ] {
+        let error = result.err().context("a replica was believed")?;
+        ensure!(error.cause().contains("replica"), "{error}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn callers_share_one_failed_attempt_to_connect(lab: Lab) -> Result<()> {
+    let (mut server, url) = private_server(&[])?;
+    let client = Client::at(url, lab.settings()).await?;
+    server.kill();
+    soon("the disturbance", client.0.disturbed()).await?;
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", server.port())).await?;
+    let attempts = Arc::new(AtomicUsize::new(0));
+    let counter = attempts.clone();
+    tokio::spawn(async move {
+        while let Ok(_hung_up) = listener.accept().await {
+            counter.fetch_add(1, Ordering::SeqCst);
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    });
+    let name = claim("a")?.name;
+    let inspect = || client.0.inspect(&name);
+    let results = futures_util::future::join_all([inspect(), inspect(), inspect()]).await;
+    ensure!(results.iter().all(Result::is_err));
+    ensure!(attempts.load(Ordering::SeqCst) == 1);
+    // Core would answer a disturbance with another attempt, at once.
+    ensure!(client.0.disturbed().now_or_never().is_none());
+    Ok(())
 }
 
 pub(crate) async fn full_server_refuses_new_claims_and_keeps_old_ones(lab: Lab) -> Result<()> {

@@ -7,14 +7,14 @@ use anyhow::{Context, Result, bail, ensure};
 use fencelock_conformance::{Lab, eventually};
 use fencelock_core::store::{
     Answer, Claim, ClaimId, Name, Namespace, Released, Renewed, Request, Settings, Store, StoreUrl,
-    Waited,
+    Tls, Waited,
 };
 use fencelock_redis::RedisStore;
 use fencelock_testbed::{Kind, Server};
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, FromRedisValue, IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind,
-    RedisConnectionInfo,
+    AsyncConnectionConfig, ClientTlsConfig, FromRedisValue, IntoConnectionInfo, ProtocolVersion,
+    PushInfo, PushKind, RedisConnectionInfo, TlsCertificates,
 };
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
@@ -45,8 +45,35 @@ pub(crate) fn private_server(flags: &[&str]) -> Result<(Server, StoreUrl)> {
 
 /// Every key that mentions the namespace, Redisson's included.
 pub(crate) async fn litter(url: StoreUrl, namespace: Namespace) -> Result<Vec<String>> {
-    let pattern = format!("*{}*", namespace.prefix(':'));
-    Raw::open(&url).await?.ask(&["KEYS", &pattern]).await
+    let (pattern, mut keys) = (format!("*{}*", namespace.prefix(':')), Vec::new());
+    let servers = match url.scheme.as_str() {
+        "redis+sentinel" => {
+            let sentinel = Raw::at(url.hosts[0].port.context("no port")?).await?;
+            let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", &url.path[1..]];
+            let (_, port): (String, u16) = sentinel.ask(&question).await?;
+            vec![format!("redis://127.0.0.1:{port}").parse()?]
+        }
+        "redis+cluster" => (url.hosts.iter())
+            .map(|host| format!("redis://{host}").parse())
+            .collect::<Result<_, _>>()?,
+        _ => vec![url],
+    };
+    for url in servers {
+        keys.append(&mut Raw::open(&url).await?.ask(&["KEYS", &pattern]).await?);
+    }
+    Ok(keys)
+}
+
+/// `url` with these parameters instead of its own.
+pub(crate) fn with(url: &StoreUrl, parameters: &str) -> fencelock_core::Result<StoreUrl> {
+    let mut new: StoreUrl = format!("{url}?{parameters}").parse()?;
+    (new.user, new.password) = (url.user.clone(), url.password.clone());
+    Ok(new)
+}
+
+pub(crate) async fn refusal(url: &StoreUrl, lab: &Lab) -> Result<fencelock_core::Error> {
+    let connected = RedisStore::connect(url.clone(), lab.settings()).await;
+    connected.err().context("it connected")
 }
 
 /// One client of the store.
@@ -129,6 +156,17 @@ pub(crate) struct Raw {
 }
 
 impl Raw {
+    pub(crate) async fn at(port: u16) -> Result<Self> {
+        Self::open(&format!("redis://127.0.0.1:{port}").parse()?).await
+    }
+
+    /// Adds a user with the password `secret`.
+    pub(crate) async fn add_user(&self, user: &str, rules: &str) -> Result<()> {
+        let command = format!("ACL SETUSER {user} on >secret resetchannels {rules}");
+        self.run(&command.split_whitespace().collect::<Vec<_>>())
+            .await
+    }
+
     pub(crate) async fn open(url: &StoreUrl) -> Result<Self> {
         let mut session = RedisConnectionInfo::default()
             .set_protocol(ProtocolVersion::RESP3)
@@ -139,14 +177,28 @@ impl Raw {
         if let Some(password) = &url.password {
             session = session.set_password(password.expose());
         }
-        let address = format!("redis://{}", url.hosts[0].address(6379));
+        let address = format!("{}://{}", url.scheme, url.hosts[0].address(6379));
         let info = address.into_connection_info()?.set_redis_settings(session);
         let (sender, pushes) = mpsc::unbounded_channel();
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(PATIENCE))
             .set_response_timeout(Some(PATIENCE))
             .set_push_sender(sender);
-        let redis = redis::Client::open(info)?
+        let client = match Tls::take(&mut url.clone(), false)? {
+            None => redis::Client::open(info)?,
+            Some(tls) => {
+                let identity = |(client_cert, client_key)| ClientTlsConfig {
+                    client_cert,
+                    client_key,
+                };
+                let certificates = TlsCertificates {
+                    client_tls: tls.identity.map(identity),
+                    root_cert: tls.ca,
+                };
+                redis::Client::build_with_tls(info, certificates)?
+            }
+        };
+        let redis = client
             .get_multiplexed_async_connection_with_config(&config)
             .await?;
         let pushes = Mutex::new(pushes);
@@ -177,7 +229,7 @@ impl Raw {
         let mut pushes = self.pushes.lock().await;
         loop {
             let mut push = soon("a message", pushes.recv()).await?.context("closed")?;
-            if push.kind == PushKind::Message {
+            if matches!(push.kind, PushKind::Message | PushKind::SMessage) {
                 return Ok(String::from_redis_value(push.data.remove(1))?);
             }
         }

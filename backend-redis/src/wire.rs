@@ -1,0 +1,144 @@
+//! A logged-in connection to any kind of Redis process, which knows nothing of locks.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::time::Duration;
+
+use fencelock_core::{Error, ErrorKind, Result};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, PushInfo, RedisConnectionInfo, Value};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::task::AbortHandle;
+
+use crate::error;
+use crate::script::parse;
+use crate::tls::Connector;
+
+/// Where a server listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    pub(crate) host: String,
+    port: u16,
+}
+
+impl Address {
+    pub(crate) fn new(host: &str, port: u16) -> Self {
+        let host = host.to_owned();
+        Self { host, port }
+    }
+
+    /// An address that this node gave out. An empty host means its own.
+    pub(crate) fn peer(&self, host: &str, port: u16) -> Self {
+        Self::new(if host.is_empty() { &self.host } else { host }, port)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+/// Work in the background, which ends when this is dropped.
+pub(crate) struct Task(AbortHandle);
+
+impl Task {
+    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+
+    pub(crate) fn end(&self) {
+        self.0.abort();
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// How to connect and log in.
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    pub(crate) session: RedisConnectionInfo,
+    pub(crate) tls: Option<Connector>,
+}
+
+impl Dialer {
+    /// `on_push` gets the server's messages, and is told when the connection breaks.
+    pub(crate) async fn dial(
+        &self,
+        address: &Address,
+        on_push: impl Fn(PushInfo) + Send + Sync + 'static,
+    ) -> Result<Wire> {
+        let failed = |error| Error::new(ErrorKind::Unavailable, format!("{address}: {error}"));
+        let tcp = TcpStream::connect((address.host.as_str(), address.port)).await;
+        let tcp = tcp.map_err(failed)?;
+        tcp.set_nodelay(true).map_err(failed)?;
+        // The callers have the deadlines. The client's own would end every call after half a second.
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_push_sender(move |push| {
+                on_push(push);
+                Ok::<(), Infallible>(())
+            });
+        match &self.tls {
+            Some(tls) => (self.log_in(tls.secure(&address.host, tcp).await?, config)).await,
+            None => self.log_in(tcp, config).await,
+        }
+    }
+
+    async fn log_in(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        config: AsyncConnectionConfig,
+    ) -> Result<Wire> {
+        let opened = MultiplexedConnection::new_with_config(&self.session, stream, config).await;
+        let (redis, driver) = opened.map_err(error::from_client)?;
+        let _driver = Task::spawn(driver);
+        Ok(Wire { redis, _driver })
+    }
+}
+
+/// Dropping it closes it.
+pub(crate) struct Wire {
+    redis: MultiplexedConnection,
+    _driver: Task,
+}
+
+impl Wire {
+    pub(crate) fn redis(&self) -> MultiplexedConnection {
+        self.redis.clone()
+    }
+
+    pub(crate) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let reply = self.redis().send_packed_command(command).await;
+        match reply.map_err(error::from_client)? {
+            Value::ServerError(refusal) => Err(error::from_server(&refusal)),
+            reply => parse(reply),
+        }
+    }
+
+    /// Sends commands with no other caller's between them. The server's own errors come back as
+    /// values, so any error here is the transport's.
+    pub(crate) async fn send_all(&self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
+        let (mut pipeline, count) = (redis::pipe(), commands.len());
+        for command in commands {
+            pipeline.add_command(command);
+        }
+        let replies = self.redis().send_packed_commands(&pipeline, 0, count).await;
+        replies.map_err(error::from_client)
+    }
+}
+
+/// Gives up on `work` after `limit`.
+pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = tokio::time::timeout(limit, work).await;
+    result.unwrap_or_else(|_| Err(error::outage(format!("no answer within {limit:?}"))))
+}
