@@ -7,6 +7,7 @@ mod certificates;
 mod etcd;
 mod etcd_cluster;
 mod etcd_peers;
+mod etcd_tls;
 mod folder;
 mod kind;
 mod kit;
@@ -26,6 +27,7 @@ mod zookeeper;
 
 pub use certificates::{Authority, Issued};
 pub use etcd_cluster::EtcdCluster;
+pub use etcd_tls::EtcdOverTls;
 pub use kind::Kind;
 pub use redis_cluster::RedisCluster;
 pub use redis_sentinel::RedisSentinel;
