@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use crate::batch::{Entry, MAX_TAKEN, Outcome, Step};
 use crate::connection::Connection;
 use crate::error::{Failure, Reply};
+use crate::keys::Slot;
 use crate::lease::Lease;
 use crate::ledger::Place;
 use crate::{EtcdStore, number};
@@ -14,7 +15,12 @@ impl EtcdStore {
     /// Makes the requests on the current lease.
     pub(crate) async fn place(&self, requests: &[&Request]) -> Vec<Reply<Answer>> {
         let connection = self.members.connection();
-        let lease = match self.lease.get_or_grant(&connection).await {
+        // Keys are chosen before the lease, so that none is used again on an older lease than
+        // it last had. A listing of the newer one that lags would vouch for it.
+        for claim in requests.iter().flat_map(|request| request.claims()) {
+            self.ledger.enter(claim);
+        }
+        let lease = match self.lease.get_or_grant(&connection, &self.keys).await {
             Ok(lease) => lease,
             Err(failure) => return vec![Err(failure); requests.len()],
         };
@@ -35,20 +41,22 @@ impl EtcdStore {
 
     fn first_step(&self, request: &Request, lease: &Lease) -> Step<'_> {
         match request {
-            Request::Queue(claim) => Step::Join(self.entry(claim, lease)),
+            Request::Queue(claim) => Step::Join(self.entry(&self.ledger.enter(claim), lease)),
             Request::Try(claims) => self.take(&claims[..claims.len().min(MAX_TAKEN)], lease),
         }
     }
 
     fn take(&self, claims: &[Claim], lease: &Lease) -> Step<'_> {
-        let entries = claims.iter().map(|claim| self.entry(claim, lease));
+        let entries = claims
+            .iter()
+            .map(|claim| self.entry(&self.ledger.enter(claim), lease));
         Step::Take(entries.collect())
     }
 
-    fn entry(&self, claim: &Claim, lease: &Lease) -> Entry<'_> {
+    pub(crate) fn entry(&self, slot: &Slot, lease: &Lease) -> Entry<'_> {
         Entry {
-            queue: self.keys.queue(&claim.name),
-            key: self.keys.key(&self.ledger.enter(claim)),
+            queue: self.keys.queue(&slot.name),
+            key: self.keys.key(slot),
             value: &self.holder,
             lease: lease.id,
         }
@@ -61,6 +69,10 @@ impl EtcdStore {
         connection: &Connection,
         lease: &Lease,
     ) -> Reply<Answer> {
+        if let Err(Failure::Denied(_)) = first {
+            // Their deletion would be denied too.
+            self.ledger.declined(request.claims());
+        }
         let first = first?;
         match request {
             Request::Try(claims) => self.finish_try(claims, first, connection, lease).await,

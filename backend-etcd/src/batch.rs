@@ -33,6 +33,13 @@ pub(crate) enum Step<'a> {
     Take(Vec<Entry<'a>>),
     /// Writes the key, and finds the one ahead of it.
     Join(Entry<'a>),
+    /// Puts an existing key on the entry's lease, which keeps its place in the queue. It must
+    /// still have this create revision, and live by the lease `from`.
+    Move {
+        entry: Entry<'a>,
+        revision: i64,
+        from: i64,
+    },
     /// Finds the key and tells nothing of its value.
     Find(String),
     /// Finds the first key in a queue, and counts them all.
@@ -50,7 +57,7 @@ pub(crate) struct Outcome {
     /// Whether its queues were empty.
     pub(crate) was_free: bool,
     pub(crate) found: Option<KeyValue>,
-    /// How many keys it counted or deleted.
+    /// How many keys it counted, moved or deleted.
     pub(crate) count: i64,
 }
 
@@ -97,6 +104,18 @@ impl Step<'_> {
                         entry.put(),
                     ]),
             ),
+            Self::Move {
+                entry,
+                revision,
+                from,
+            } => TxnOp::txn(
+                Txn::new()
+                    .when([
+                        Compare::create_revision(&*entry.key, CompareOp::Equal, *revision),
+                        Compare::lease(&*entry.key, CompareOp::Equal, *from),
+                    ])
+                    .and_then([entry.put()]),
+            ),
             Self::Find(key) => TxnOp::get(&**key, Some(GetOptions::new().with_keys_only())),
             Self::Head(queue) => TxnOp::get(&**queue, Some(end_of_queue(SortOrder::Ascend))),
             Self::Delete(key, None) => TxnOp::delete(&**key, None),
@@ -115,7 +134,7 @@ impl Step<'_> {
     fn first_entry(&self) -> Option<&Entry<'_>> {
         match self {
             Self::Take(entries) => entries.first(),
-            Self::Join(entry) => Some(entry),
+            Self::Join(entry) | Self::Move { entry, .. } => Some(entry),
             Self::Find(_) | Self::Head(_) | Self::Delete(..) => None,
         }
     }
@@ -125,6 +144,7 @@ impl Step<'_> {
         match self {
             Self::Take(entries) => (entries.len(), entries.iter().map(Entry::bytes).sum()),
             Self::Join(entry) => (2, 2 * entry.bytes()),
+            Self::Move { entry, .. } => (2, entry.bytes() + 2 * entry.key.len()),
             Self::Head(queue) => (0, 2 * queue.len()),
             Self::Find(key) | Self::Delete(key, None) => (0, key.len()),
             Self::Delete(key, Some(_)) => (1, 2 * key.len()),
@@ -150,7 +170,7 @@ impl Step<'_> {
                 outcome.found = range.take_kvs().pop();
             }
             (Self::Delete(..), TxnOpResponse::Delete(range)) => outcome.count = range.deleted(),
-            (Self::Delete(..), TxnOpResponse::Txn(nested)) => {
+            (Self::Delete(..) | Self::Move { .. }, TxnOpResponse::Txn(nested)) => {
                 outcome.count = nested.succeeded().into();
             }
             _ => return Err(Failure::malformed()),

@@ -3,22 +3,35 @@
 use std::time::Duration;
 
 use etcd_client::ConnectOptions;
-use fencelock_core::store::StoreUrl;
+use fencelock_core::store::{Host, StoreUrl, Tls};
 use fencelock_core::{Error, ErrorKind, Result};
+
+use crate::tls::{self, Probe};
 
 const DEFAULT_PORT: u16 = 2379;
 
 /// How to reach the cluster. It has no `Debug`, because the client's options show the password.
 pub(crate) struct Config {
-    /// One URI for each member, and at least one.
-    pub(crate) members: Vec<String>,
+    /// There is at least one.
+    pub(crate) members: Vec<Member>,
     /// The same for every member.
     pub(crate) options: ConnectOptions,
+    /// Only with TLS.
+    pub(crate) probe: Option<Probe>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub(crate) uri: String,
+    pub(crate) name: String,
+    pub(crate) port: u16,
 }
 
 impl Config {
     pub(crate) fn new(url: &StoreUrl, request_timeout: Duration) -> Result<Self> {
         let invalid = |cause| Err(Error::new(ErrorKind::InvalidConfig, cause));
+        let mut url = url.clone();
+        let tls = Tls::take(&mut url, false)?;
         url.finish()?;
         if url.scheme != "etcd" {
             return invalid("an etcd URL starts with etcd://");
@@ -40,10 +53,22 @@ impl Config {
                 .with_auto_token_refresh(true),
             _ => return invalid("etcd needs both a user and a password, or neither"),
         };
-        let members = (url.hosts.iter())
-            .map(|host| format!("http://{}", host.address(DEFAULT_PORT)))
-            .collect();
-        Ok(Self { members, options })
+        let probe = tls.as_ref().map(Probe::new).transpose()?;
+        let (scheme, options) = match tls {
+            Some(tls) => ("https", options.with_tls(tls::options(tls))),
+            None => ("http", options),
+        };
+        let member = |host: &Host| Member {
+            uri: format!("{scheme}://{}", host.address(DEFAULT_PORT)),
+            name: host.name.clone(),
+            port: host.port.unwrap_or(DEFAULT_PORT),
+        };
+        let members = url.hosts.iter().map(member).collect();
+        Ok(Self {
+            members,
+            options,
+            probe,
+        })
     }
 }
 
@@ -59,7 +84,7 @@ mod tests {
     fn members_keep_their_order_and_get_the_default_port() {
         let members = config("etcd://b,[::1]:7,a/").unwrap().members;
         assert_eq!(
-            members,
+            Vec::from_iter(members.into_iter().map(|member| member.uri)),
             ["http://b:2379", "http://[::1]:7", "http://a:2379"]
         );
     }
@@ -70,7 +95,7 @@ mod tests {
             ("etcds://a", "starts with etcd://"),
             ("etcd://", "no host"),
             ("etcd://a/locks", "no path"),
-            ("etcd://a?tls=true", "`tls`"),
+            ("etcd://a?ssl=true", "`ssl`"),
             ("etcd://me@a", "both a user and a password"),
             ("etcd://:secret@a", "both a user and a password"),
         ] {

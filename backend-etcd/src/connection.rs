@@ -10,10 +10,11 @@ use etcd_client::{
 use fencelock_core::store::{Moment, Settings};
 use tokio::sync::{OnceCell, watch};
 
-use crate::config::Config;
+use crate::config::{Config, Member};
 use crate::error::{Failure, Reply};
 use crate::keys::Keys;
 use crate::locked;
+use crate::tls::Probe;
 use crate::watches::{Watch, Watches};
 
 /// Large, because etcd walks its index to the end of the range for every page.
@@ -96,8 +97,11 @@ enum Health {
 
 /// A connection to one member, opened by the first call.
 pub(crate) struct Connection {
-    uri: String,
+    member: Member,
     options: ConnectOptions,
+    probe: Option<Probe>,
+    /// What is wrong with TLS. Settled by the first answer, or else by the first outage.
+    tls_failure: OnceCell<Option<Failure>>,
     client: OnceCell<Client>,
     health: watch::Sender<Health>,
     /// An answer that takes this long is no sign of health.
@@ -112,7 +116,9 @@ pub(crate) struct Connection {
 impl Connection {
     fn new(config: &Config, index: usize, slow: Duration) -> Arc<Self> {
         Arc::new(Self {
-            uri: config.members[index].clone(),
+            member: config.members[index].clone(),
+            probe: config.probe.clone(),
+            tls_failure: OnceCell::new(),
             options: config.options.clone(),
             client: OnceCell::new(),
             health: watch::Sender::new(Health::Good),
@@ -147,23 +153,38 @@ impl Connection {
     {
         let sent = Moment::now();
         locked(&self.asked).get_or_insert(sent);
-        let open = || Box::pin(Client::connect([&self.uri], Some(self.options.clone())));
+        let open = || {
+            Box::pin(Client::connect(
+                [&self.member.uri],
+                Some(self.options.clone()),
+            ))
+        };
         let reply = match self.client.get_or_try_init(open).await {
             Ok(client) => call(client).await.map_err(Failure::from),
             Err(error) => Err(error.into()),
         };
         if let Err(Failure::Outage(cause)) = &reply {
-            tracing::debug!(member = self.uri, ?cause, "leaving an etcd member");
+            tracing::debug!(member = self.member.uri, ?cause, "leaving an etcd member");
             self.health.send_if_modified(|health| {
                 if *health == Health::Good {
                     *health = Health::Failed;
                 }
                 false
             });
-        } else if sent.elapsed() < self.slow {
-            *locked(&self.asked) = None;
+        } else {
+            let _ = self.tls_failure.set(None);
+            if sent.elapsed() < self.slow {
+                *locked(&self.asked) = None;
+            }
         }
-        reply
+        match (reply, &self.probe) {
+            (Err(outage @ Failure::Outage(_)), Some(probe)) => {
+                let diagnose = || Box::pin(probe.diagnose(&self.member.name, self.member.port));
+                let found = self.tls_failure.get_or_init(diagnose).await;
+                Err(found.clone().unwrap_or(outage))
+            }
+            (reply, _) => reply,
+        }
     }
 
     pub(crate) async fn txn(&self, txn: Txn) -> Reply<TxnResponse> {
@@ -203,13 +224,12 @@ impl Connection {
         self.call(|client| self.watches.add(client, key)).await
     }
 
-    /// Renews a lease, and returns the Raft term that the member was in before it did so.
-    pub(crate) async fn keep_alive(&self, lease: i64) -> Reply<u64> {
+    pub(crate) async fn keep_alive(&self, lease: i64) -> Reply<()> {
         self.call(|client| self.keep_alive_by(client.lease_client(), lease))
             .await
     }
 
-    async fn keep_alive_by(&self, mut client: LeaseClient, lease: i64) -> Reply<u64> {
+    async fn keep_alive_by(&self, mut client: LeaseClient, lease: i64) -> Reply<()> {
         let kept = locked(&self.keep_alives).take();
         if let Some(stream) = kept.filter(|(keeper, _)| keeper.id() == lease) {
             match self.keep_alive_on(stream).await {
@@ -218,11 +238,13 @@ impl Connection {
                 reply => return reply,
             }
         }
-        // Opening the stream renews the lease too, but the client hides that answer's term.
-        self.keep_alive_on(client.keep_alive(lease).await?).await
+        // Opening the stream renews the lease too.
+        let stream = client.keep_alive(lease).await?;
+        *locked(&self.keep_alives) = Some(stream);
+        Ok(())
     }
 
-    async fn keep_alive_on(&self, mut stream: (LeaseKeeper, LeaseKeepAliveStream)) -> Reply<u64> {
+    async fn keep_alive_on(&self, mut stream: (LeaseKeeper, LeaseKeepAliveStream)) -> Reply<()> {
         let (keeper, answers) = &mut stream;
         keeper.keep_alive().await?;
         let ended = || Failure::Outage("the server ended the keep-alive stream".into());
@@ -231,7 +253,7 @@ impl Connection {
             return Err(Failure::LeaseGone);
         }
         *locked(&self.keep_alives) = Some(stream);
-        Ok(header(answer.header())?.raft_term())
+        Ok(())
     }
 }
 

@@ -11,10 +11,16 @@ pub(crate) type Reply<T> = Result<T, Failure>;
 pub(crate) enum Failure {
     /// The member did not serve the call, and another one might. A write may yet be applied.
     Outage(String),
-    /// The lease has expired or was revoked. Nothing was written.
+    /// The lease has expired, was revoked, or is of an earlier term. Nothing was written.
     LeaseGone,
     /// The user may not do that. Nothing was written.
     Denied(String),
+    /// The member took no watch on this stream. A new stream may fare better.
+    WatchRefused(String),
+    /// The member's certificate did not pass, or its answer was not TLS.
+    Untrusted(String),
+    /// The member did not accept the client's certificate, or wants one.
+    CertificateRefused(String),
     /// The request was more than the server takes at once. Nothing was written.
     RequestTooBig(String),
     /// The reply was more than the client takes at once.
@@ -31,9 +37,8 @@ impl Failure {
         Self::Outage("the server's reply does not match the request".into())
     }
 
-    /// Sorts one of etcd's own messages, which say more than its status codes. A watch that is
-    /// refused has nothing but the message.
-    pub(crate) fn from_message(message: &str) -> Self {
+    /// Sorts one of etcd's own messages, which say more than its status codes.
+    fn from_message(message: &str) -> Self {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let cause = message.to_owned();
         if says(&["lease not found"]) {
@@ -67,7 +72,10 @@ impl Failure {
                 Self::Misconfigured(format!("the server does not speak etcd v3: {message}"))
             }
             _ => match std::error::Error::source(status) {
-                Some(source) => Self::Outage(format!("{message}: {}", root_cause(source))),
+                Some(source) => Self::Outage(match root_cause(source) {
+                    root if message.ends_with(&root) => message.to_owned(),
+                    root => format!("{message}: {root}"),
+                }),
                 None => Self::from_message(message),
             },
         }
@@ -85,7 +93,10 @@ impl From<etcd_client::Error> for Failure {
         match &error {
             GRpcStatus(status) => Self::from_status(status),
             LeaseKeepAliveError(message) => Self::from_message(message),
-            TransportError(source) => Self::Outage(root_cause(source)),
+            // Connecting is lazy, so this comes from setting up TLS and from nothing else.
+            TransportError(source) => {
+                Self::Misconfigured(format!("cannot set up TLS: {}", root_cause(source)))
+            }
             InvalidArgs(_) | InvalidUri(_) => Self::Misconfigured(error.to_string()),
             _ => Self::Outage(error.to_string()),
         }
@@ -98,6 +109,20 @@ impl From<Failure> for Error {
             Failure::Outage(cause) => Self::new(ErrorKind::Unavailable, cause),
             Failure::LeaseGone => Self::new(ErrorKind::Unavailable, "the client's lease expired"),
             Failure::Denied(cause) => Self::new(ErrorKind::Denied, cause),
+            Failure::WatchRefused(cause) => Self::new(
+                ErrorKind::Unavailable,
+                format!("the server refused a watch: {cause}"),
+            ),
+            Failure::Untrusted(cause) => Self::new(
+                ErrorKind::InvalidConfig,
+                format!("TLS failed; check the server's address and tls_ca: {cause}"),
+            ),
+            Failure::CertificateRefused(cause) => Self::new(
+                ErrorKind::Denied,
+                format!(
+                    "the server wants a client certificate that it trusts, in tls_cert: {cause}"
+                ),
+            ),
             Failure::RequestTooBig(cause) => Self::new(
                 ErrorKind::LimitExceeded,
                 format!("{cause}; see the server's --max-txn-ops and --max-request-bytes"),

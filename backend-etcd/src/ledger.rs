@@ -126,10 +126,6 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn slot(&self, claim: &Claim) -> Option<Slot> {
-        Some(locked(&self.0).claims.get(&claim.id)?.0.clone())
-    }
-
     /// Forgets claims whose keys the server declined to write.
     pub(crate) fn declined(&self, claims: &[Claim]) {
         let mut entries = locked(&self.0);

@@ -14,6 +14,7 @@ mod keys;
 mod lease;
 mod ledger;
 mod renew;
+mod tls;
 mod wait;
 mod warnings;
 mod watches;
@@ -60,8 +61,9 @@ impl EtcdStore {
     /// value in force.
     ///
     /// # Errors
-    /// `InvalidConfig` for a URL or a setting that cannot be used, `Denied` if the server refuses
-    /// the user, and `Unavailable` if no member grants a lease within `request_timeout`.
+    /// `InvalidConfig` for a URL or a setting that cannot be used or a server that cannot be
+    /// verified, `Denied` if the server refuses the user or the client's certificate, and
+    /// `Unavailable` if no member grants a lease within `request_timeout`.
     pub async fn connect(url: StoreUrl, settings: Settings) -> Result<Self> {
         let store = Self::open(&url, settings).await;
         store.map_err(|error| error.on_store(&url))
@@ -96,7 +98,16 @@ impl EtcdStore {
             let Some(release) = release else {
                 return Ok(Released::Absent);
             };
-            let removed = outcomes.next().ok_or_else(Failure::malformed)??.count > 0;
+            let outcome = outcomes.next().ok_or_else(Failure::malformed)?;
+            if let Err(denied @ Failure::Denied(_)) = outcome {
+                // A key that we may not delete has to expire, so the others move to a new lease.
+                if let Some(lease) = self.lease.get() {
+                    self.lease.discard(&lease);
+                }
+                release.answered(false);
+                return Err(denied);
+            }
+            let removed = outcome?.count > 0;
             release.answered(removed);
             Ok(if removed {
                 Released::Removed
@@ -172,21 +183,10 @@ impl Store for EtcdStore {
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
-        let connection = self.members.connection();
-        if let Some(lease) = self.lease.get() {
-            match self.renew_lease(&connection, &lease, claims).await {
-                Ok(verdicts) => return verdicts.into_iter().map(|verdict| Ok(verdict?)).collect(),
-                Err(Failure::LeaseGone) => self.lease.discard(&lease),
-                Err(failure) => return vec![Err(failure.into()); claims.len()],
-            }
+        match self.renew_claims(&self.members.connection(), claims).await {
+            Ok(verdicts) => verdicts.into_iter().map(|verdict| Ok(verdict?)).collect(),
+            Err(failure) => vec![Err(failure.into()); claims.len()],
         }
-        // A new lease now saves the next acquire a round trip, but must not delay news of a loss.
-        if claims.is_empty()
-            && let Err(failure) = self.lease.get_or_grant(&connection).await
-        {
-            tracing::debug!(?failure, "could not replace an expired lease");
-        }
-        vec![Ok(Renewed::Gone); claims.len()]
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
@@ -277,12 +277,7 @@ async fn first_lease(members: &Members, keys: &Keys, settings: &Settings) -> Rep
     for untried in (1..=members.count()).rev() {
         let share = deadline.since(Moment::now()) / u32::try_from(untried).unwrap_or(u32::MAX);
         let connection = members.connection();
-        let attempt = async {
-            // etcd grants a lease to anyone, so it takes a read to find out that we are not let in.
-            connection.confirmed_term(keys).await?;
-            Lease::grant(&connection, settings.ttl).await
-        };
-        match timeout(share, attempt).await {
+        match timeout(share, Lease::grant(&connection, keys, settings.ttl)).await {
             Ok(Err(Failure::Outage(cause))) => causes.push(cause),
             Ok(reply) => return reply,
             Err(_) => causes.push(format!("no answer within {share:.1?}")),

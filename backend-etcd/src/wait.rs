@@ -36,6 +36,7 @@ impl EtcdStore {
             Some(ahead) => Standing::Behind(ahead),
             None => look(Read::Linearizable).await?,
         };
+        let mut refused = false;
         loop {
             let ahead = match &standing {
                 Standing::Head => return Ok(Waited::Granted(number(revision)?)),
@@ -47,10 +48,21 @@ impl EtcdStore {
                 ahead: Some(ahead.clone()),
             };
             self.ledger.set_place(claim, place);
-            let (mut theirs, mut ours) = tokio::try_join!(
+            let watches = tokio::try_join!(
                 connection.watch(ahead),
                 connection.watch(self.keys.key(&slot).into()),
-            )?;
+            );
+            let (mut theirs, mut ours) = match watches {
+                // etcd 3.4 refuses an expired token in the same words as a missing privilege.
+                // A read of the same keys gets a new token, or is denied too.
+                Err(Failure::WatchRefused(_)) if !refused => {
+                    refused = true;
+                    standing = look(Read::Linearizable).await?;
+                    continue;
+                }
+                watches => watches?,
+            };
+            refused = false;
             // The watches say nothing of what happened before they began.
             let watched = look(Read::Linearizable).await?;
             if watched != standing {

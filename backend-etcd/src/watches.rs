@@ -109,7 +109,12 @@ impl Listeners {
     fn hear(&mut self, response: &WatchResponse) -> Reply<()> {
         let id = response.watch_id();
         if response.created() && response.canceled() {
-            self.refused(Failure::from_message(response.cancel_reason()))?;
+            // A stream keeps the token that it was opened with, so once that has expired it
+            // takes no more watches. Those that it has are woken, and begin again on a new one.
+            for (_, fire) in self.active.drain() {
+                let _ = fire.send(Ok(()));
+            }
+            return Err(Failure::WatchRefused(response.cancel_reason().into()));
         } else if response.created() {
             let Pending { created, commands } = self.next_pending()?;
             let (fire, fired) = oneshot::channel();
@@ -126,16 +131,6 @@ impl Listeners {
                 let _ = fire.send(Ok(()));
             }
         }
-        Ok(())
-    }
-
-    /// A missing privilege concerns one watch. Anything else, such as an expired token, would
-    /// befall every later watch on this stream too.
-    fn refused(&mut self, failure: Failure) -> Reply<()> {
-        let Failure::Denied(_) = failure else {
-            return Err(failure);
-        };
-        let _ = self.next_pending()?.created.send(Err(failure));
         Ok(())
     }
 
@@ -169,7 +164,13 @@ async fn serve(mut client: WatchClient, mut inbox: mpsc::UnboundedReceiver<Comma
     };
     if let Err(failure) = stream.await {
         inbox.close();
-        locked(&listeners).fail(&failure);
+        let mut listeners = locked(&listeners);
+        while let Ok(command) = inbox.try_recv() {
+            if let Command::Add(_, pending) = command {
+                listeners.pending.push_back(pending);
+            }
+        }
+        listeners.fail(&failure);
     }
 }
 

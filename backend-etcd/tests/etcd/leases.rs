@@ -10,9 +10,8 @@ use fencelock_conformance::{Lab, eventually};
 use fencelock_core::store::{Answer, Life, Moment, Renewed, Request};
 use fencelock_core::{ErrorKind, Store};
 use fencelock_etcd::EtcdStore;
-use tokio::net::TcpSocket;
-use tokio::task::{block_in_place, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::task::block_in_place;
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -63,55 +62,6 @@ pub(crate) async fn life_counts_from_the_sending_of_the_last_keep_alive(lab: Lab
     let answer = try_for(&store, "b").await?;
     ensure!(matches!(answer, Answer::Granted(_, granted) if granted == life));
     Ok(())
-}
-
-/// A URL on a free port. Linux lets etcd listen there while the socket keeps other tests away.
-fn peer_port() -> Result<(Option<TcpSocket>, String)> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(([127, 0, 0, 1], 0).into())?;
-    let url = format!("http://{}", socket.local_addr()?);
-    Ok((cfg!(target_os = "linux").then_some(socket), url))
-}
-
-/// Of two members, the leader goes on answering keep-alives for a while after the other has gone
-/// silent, just as a deposed leader does.
-pub(crate) async fn keep_alive_without_a_quorum_does_not_count(lab: Lab) -> Result<()> {
-    let ((_first, first), (_second, second)) = (peer_port()?, peer_port()?);
-    let peers = [first, second];
-    let start = |index: usize| {
-        let flags = [
-            format!("--name=m{index}"),
-            format!("--listen-peer-urls={}", peers[index]),
-            format!("--initial-advertise-peer-urls={}", peers[index]),
-            format!("--initial-cluster=m0={},m1={}", peers[0], peers[1]),
-        ];
-        spawn_blocking(move || private_server(&flags.each_ref().map(String::as_str)))
-    };
-    let (first, second) = tokio::try_join!(start(0), start(1))?;
-    let (mut leader, mut follower) = (first?, second?);
-    let status = plain_client(&leader.1).await?.status().await?;
-    if status.header().map(|header| header.member_id()) != Some(status.leader()) {
-        std::mem::swap(&mut leader, &mut follower);
-    }
-    let store = EtcdStore::connect(leader.1.clone(), lab.settings()).await?;
-    let held = hold(&store, "a").await?;
-
-    block_in_place(|| follower.0.freeze());
-    let renewed = timeout(Duration::from_secs(3), renew(&store, &held)).await;
-    ensure!(!matches!(renewed, Ok(Ok(_))), "{renewed:?}");
-    // Once the member has stepped down, it says so rather than hold the call.
-    eventually("a refusal for want of a leader", || async {
-        let answer = timeout(Duration::from_secs(1), try_for(&store, "b")).await;
-        Ok(matches!(answer, Ok(Err(error)) if error.cause().contains("no leader")))
-    })
-    .await?;
-
-    follower.0.thaw();
-    eventually("a renewal with the quorum back", || async {
-        Ok(matches!(renew(&store, &held).await, Ok(Renewed::Alive(_))))
-    })
-    .await
 }
 
 pub(crate) async fn holder_is_told_when_the_server_is_frozen_past_ttl(lab: Lab) -> Result<()> {

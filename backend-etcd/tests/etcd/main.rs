@@ -1,17 +1,20 @@
 //! The conformance suite on a real etcd, and a case for each trap that only etcd has.
 
+mod cluster;
 mod leases;
 mod members;
 mod neighbours;
 mod support;
+mod tls;
 mod transactions;
+mod users;
 mod waiting;
 
 use std::process::ExitCode;
 
 use fencelock_conformance::Target;
 use fencelock_etcd::EtcdStore;
-use fencelock_testbed::{Kind, source};
+use fencelock_testbed::{EtcdCluster, Kind, source};
 
 /// Adds each function as a case of the same name.
 macro_rules! with_cases {
@@ -21,13 +24,31 @@ macro_rules! with_cases {
 }
 
 fn main() -> ExitCode {
-    let target = Target::new("etcd", source(Kind::Etcd), EtcdStore::connect);
-    fencelock_conformance::run([with_cases!(
-        target.litter(support::litter),
+    let target =
+        |name, source| Target::new(name, source, EtcdStore::connect).litter(support::litter);
+    let cluster = with_cases!(
+        target("etcd-cluster", EtcdCluster::source()),
+        cluster::leader_that_wakes_and_revokes_leases_takes_no_lock,
+        cluster::killed_leader_loses_no_lock,
+        cluster::frozen_leader_loses_no_lock,
+        cluster::killed_follower_loses_no_lock,
+        cluster::frozen_follower_loses_no_lock,
+        cluster::holder_on_a_frozen_leader_is_told_and_tokens_rise,
+        cluster::holder_in_the_minority_knows_before_another_is_granted,
+        cluster::keep_alive_without_a_quorum_does_not_count,
+        cluster::election_during_a_keep_alive_moves_the_keys_to_a_new_lease,
+        cluster::no_quorum_is_unavailable_until_it_is_back,
+    );
+    let secure = with_cases!(
+        target("etcd-tls", tls::source()),
+        tls::certificate_that_fails_is_a_clear_error,
+        tls::certificate_alone_names_the_user,
+    );
+    let single = with_cases!(
+        target("etcd", source(Kind::Etcd)),
         leases::ttl_in_force_is_whole_seconds_and_the_servers_minimum,
         leases::renewal_without_claims_keeps_the_lease,
         leases::life_counts_from_the_sending_of_the_last_keep_alive,
-        leases::keep_alive_without_a_quorum_does_not_count,
         leases::holder_is_told_when_the_server_is_frozen_past_ttl,
         leases::claims_of_an_ended_lease_are_gone_and_a_new_lease_follows,
         leases::close_revokes_the_lease,
@@ -52,11 +73,16 @@ fn main() -> ExitCode {
         transactions::lower_limit_of_operations_fails_only_what_cannot_fit,
         transactions::space_alarm_stops_nested_writes_too,
         transactions::full_database_refuses_new_locks_and_keeps_held_ones,
+        users::access_to_the_namespace_is_all_that_a_user_needs,
+        users::denied_name_costs_no_other_lock,
+        users::expired_simple_token_is_replaced,
+        users::expired_jwt_is_replaced,
         waiting::waiter_whose_key_is_gone_is_not_granted_an_empty_queue,
         waiting::waiter_is_woken_when_its_lease_ends,
         waiting::waiter_goes_on_waiting_when_the_one_ahead_withdraws,
         waiting::compaction_hides_no_release,
         waiting::waits_share_one_stream_and_leave_no_watch_when_dropped,
         waiting::wait_moves_off_a_connection_that_stalled,
-    )])
+    );
+    fencelock_conformance::run([single, cluster, secure])
 }

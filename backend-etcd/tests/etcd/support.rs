@@ -4,9 +4,13 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use etcd_client::{Client, ConnectOptions, GetOptions, KeyValue};
-use fencelock_core::Store;
-use fencelock_core::store::{Answer, Claim, ClaimId, Name, Namespace, Renewed, Request, StoreUrl};
+use etcd_client::{
+    Certificate, Client, ConnectOptions, GetOptions, Identity, KeyValue, TlsOptions,
+};
+use fencelock_core::store::{
+    Answer, Claim, ClaimId, Name, Namespace, Renewed, Request, StoreUrl, Tls,
+};
+use fencelock_core::{ErrorKind, Store};
 use fencelock_etcd::EtcdStore;
 use fencelock_testbed::{Kind, Server};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -16,9 +20,34 @@ use tokio::time::timeout;
 
 pub(crate) async fn plain_client(url: &StoreUrl) -> Result<Client> {
     let members: Vec<_> = url.hosts.iter().map(|host| host.address(2379)).collect();
-    let options = (url.user.as_ref().zip(url.password.as_ref()))
-        .map(|(user, password)| ConnectOptions::new().with_user(user, password.expose()));
-    Ok(Client::connect(members, options).await?)
+    let mut options = ConnectOptions::new();
+    if let (Some(user), Some(password)) = (&url.user, &url.password) {
+        options = options.with_user(user, password.expose());
+    }
+    if let Some(tls) = Tls::take(&mut url.clone(), false)? {
+        let mut secure = TlsOptions::new().ca_certificates(tls.ca.map(Certificate::from_pem));
+        if let Some((cert, key)) = tls.identity {
+            secure = secure.identity(Identity::from_pem(cert, key));
+        }
+        options = options.with_tls(secure);
+    }
+    Ok(Client::connect(members, Some(options)).await?)
+}
+
+/// Checks that a call failed in this way, and that its error says this.
+pub(crate) fn fails<T>(
+    result: fencelock_core::Result<T>,
+    kind: ErrorKind,
+    says: &str,
+) -> Result<()> {
+    let error = result
+        .err()
+        .with_context(|| format!("no {kind:?}: {says}"))?;
+    ensure!(
+        error.kind() == kind && error.cause().contains(says),
+        "expected {kind:?} with `{says}`, got {error:?}"
+    );
+    Ok(())
 }
 
 pub(crate) async fn keys_under(etcd: &Client, prefix: &str) -> Result<Vec<KeyValue>> {

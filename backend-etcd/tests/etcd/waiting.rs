@@ -98,7 +98,10 @@ pub(crate) async fn compaction_hides_no_release(lab: Lab) -> Result<()> {
 
 pub(crate) async fn waits_share_one_stream_and_leave_no_watch_when_dropped(lab: Lab) -> Result<()> {
     let (server, url) = private_server(&[])?;
-    let store = EtcdStore::connect(url, lab.settings()).await?;
+    let mut settings = lab.settings();
+    // Nothing here renews the lease.
+    settings.ttl *= 20;
+    let store = EtcdStore::connect(url, settings).await?;
     let mut queued = Vec::new();
     for name in (0..300).map(|n| n.to_string()) {
         hold(&store, &name).await?;
