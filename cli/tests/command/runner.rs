@@ -66,7 +66,7 @@ pub(crate) fn run() -> ExitCode {
     all.extend(trials("file", None, every_store::CASES));
     for kind in Kind::ALL {
         let built = match kind {
-            Kind::Redis => cfg!(feature = "redis"),
+            Kind::Redis | Kind::Valkey => cfg!(feature = "redis"),
             Kind::Etcd => cfg!(feature = "etcd"),
             Kind::ZooKeeper => cfg!(feature = "zookeeper"),
             Kind::MariaDb | Kind::MySql => cfg!(feature = "mysql"),
