@@ -130,6 +130,12 @@ async fn cancelled_waits_leave_nothing_running(lab: Lab) -> Result<()> {
             .metrics()
             .num_alive_tasks()
     };
+    // On a slow store the early waits end before they begin to watch. What all watches share
+    // belongs in the baseline.
+    let held = a.lock("first").await?;
+    let waiting = lab.queue(&b, b.lock("first")).await?;
+    held.unlock().await?;
+    waiting.await??.unlock().await?;
     let mut baseline = None;
     for round in 0..40 {
         let names: Vec<_> = (0..25).map(|n| format!("r{round}n{n}")).collect();
