@@ -11,6 +11,7 @@ use fencelock_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
 use zookeeper_client::{self as zk, CreateMode};
 
+use crate::access::Login;
 use crate::error::{malformed, translate, unavailable};
 use crate::keys;
 use crate::ledger::Node;
@@ -19,7 +20,8 @@ use crate::session::Session;
 
 /// The server drops the connection on a request above `jute.maxbuffer`, by default 1 MB.
 const MAX_REQUEST_BYTES: usize = 960 * 1024;
-/// The most that a claim adds to a transaction beside its paths and its data: headers and ACLs.
+/// The most that a claim adds to a transaction beside its paths and its data: headers, and
+/// ACLs that name no user.
 const CLAIM_OVERHEAD: usize = 192;
 
 /// How often a batch is sent as one, and how often each request that is left is then sent alone.
@@ -114,7 +116,8 @@ impl Session {
             plan: if crowded { Plan::Join } else { Plan::Create },
         };
         let steps: Vec<_> = request.claims().iter().map(step).collect();
-        let fixed = keys::CLAIM_LEN + self.config.holder.len() + CLAIM_OVERHEAD;
+        let acls = 2 * self.config.login.as_ref().map_or(0, Login::acl_len);
+        let fixed = keys::CLAIM_LEN + self.config.holder.len() + acls + CLAIM_OVERHEAD;
         let bytes = steps.iter().map(|step| 3 * step.lock.len() + fixed).sum();
         let admitted = if bytes > MAX_REQUEST_BYTES {
             let cause = "these names do not fit the 1 MB that ZooKeeper takes in one request; \
@@ -150,8 +153,9 @@ impl Session {
     }
 
     async fn attempt(&self, jobs: &mut [&mut Job<'_>], racing: bool) -> Result<()> {
-        let (writer, authors) = self.transaction(jobs).map_err(translate)?;
-        let (index, refusal) = match self.commit(writer).await {
+        let client = self.client().await?;
+        let (writer, authors) = self.transaction(&client, jobs).map_err(translate)?;
+        let (index, refusal) = match self.commit(&client, writer).await {
             Ok(results) => return self.conclude(jobs, results).await,
             Err(zk::MultiWriteError::OperationFailed { index, source }) => (index, source),
             Err(error) => return Err(translate(error)),
@@ -181,14 +185,15 @@ impl Session {
     }
 
     /// The transaction, and for each of its operations the job and the plan that it serves.
-    fn transaction(
+    fn transaction<'c>(
         &self,
+        client: &'c zk::Client,
         jobs: &[&mut Job<'_>],
-    ) -> Result<(zk::MultiWriter<'_>, Vec<(usize, Plan)>), zk::Error> {
+    ) -> Result<(zk::MultiWriter<'c>, Vec<(usize, Plan)>), zk::Error> {
         let config = &self.config;
         let container = config.node(CreateMode::Container);
         let ephemeral = config.node(CreateMode::EphemeralSequential);
-        let (mut writer, mut authors) = (self.client.new_multi_writer(), Vec::new());
+        let (mut writer, mut authors) = (client.new_multi_writer(), Vec::new());
         for (index, job) in jobs.iter().enumerate() {
             for Step { claim, lock, plan } in &job.steps {
                 if *plan == Plan::Replace {
@@ -233,22 +238,22 @@ impl Session {
 
     /// Creates the chroot and the namespace, as containers that last as long as this session.
     async fn make_root(&self) -> Result<()> {
-        let config = &self.config;
+        let (config, client) = (&self.config, self.client().await?);
         let (ancestry, pin) = (
             config.keys.ancestry(),
-            config.keys.pin(self.client.session_id().0),
+            config.keys.pin(client.session_id().0),
         );
         // From the bottom up, as we may have no right to create what exists already. Each attempt
         // is one transaction, because the server never reaps a container that never had a child.
         for first in (0..ancestry.len()).rev() {
-            let mut writer = self.client.new_multi_writer();
+            let mut writer = client.new_multi_writer();
             let containers = ancestry[first..]
                 .iter()
                 .map(|path| (*path, CreateMode::Container));
             for (path, mode) in containers.chain([(pin.as_str(), CreateMode::Ephemeral)]) {
                 (writer.add_create(path, &[], &config.node(mode))).map_err(translate)?;
             }
-            match self.commit(writer).await.map_err(zk::Error::from) {
+            match self.commit(&client, writer).await.map_err(zk::Error::from) {
                 Ok(_) | Err(zk::Error::NodeExists) => break,
                 Err(zk::Error::NoNode) => {}
                 Err(error) => return Err(translate(error)),

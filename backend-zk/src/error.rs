@@ -7,7 +7,10 @@ use zookeeper_client as zk;
 pub(crate) fn translate(error: impl Into<zk::Error>) -> Error {
     let error = error.into();
     let (kind, cause) = match error {
-        zk::Error::NoAuth => (ErrorKind::Denied, "a node's ACL does not allow this"),
+        zk::Error::NoAuth => (
+            ErrorKind::Denied,
+            "a node's ACL does not allow this; check the user and the password",
+        ),
         zk::Error::AuthFailed => (ErrorKind::Denied, "the server requires authentication"),
         zk::Error::InvalidAcl => (ErrorKind::Denied, "the server refuses our nodes' ACL"),
         zk::Error::QuotaExceeded => (ErrorKind::LimitExceeded, "a ZooKeeper quota is used up"),
@@ -17,6 +20,10 @@ pub(crate) fn translate(error: impl Into<zk::Error>) -> Error {
             "the lock's path leads through another application's ephemeral node",
         ),
         zk::Error::NoHosts => (ErrorKind::Unavailable, "no server accepted a session"),
+        // The client's words for a request that was sent just as its connection ended.
+        zk::Error::UnexpectedError(text) if text.ends_with("but got none") => {
+            return unavailable(zk::Error::ConnectionLoss);
+        }
         zk::Error::BadArguments(_) => return Error::new(ErrorKind::InvalidConfig, error),
         _ => return unavailable(error),
     };

@@ -30,7 +30,7 @@ impl Session {
     pub(crate) async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
         let keys = &self.config.keys;
         self.catch_up().await?;
-        let children = match self.client.list_children(keys.root()).await {
+        let children = match self.client().await?.list_children(keys.root()).await {
             Err(zk::Error::NoNode) => Vec::new(),
             children => children.map_err(translate)?,
         };
@@ -60,7 +60,7 @@ impl Session {
         let Some(head) = self.head_of(name).await?.filter(|head| head.is_claim) else {
             return Ok(false);
         };
-        match self.client.delete(&head.path, None).await {
+        match self.client().await?.delete(&head.path, None).await {
             Ok(()) => Ok(true),
             Err(zk::Error::NoNode) => Ok(false),
             Err(error) => Err(translate(error)),

@@ -93,6 +93,11 @@ impl Keys {
     }
 }
 
+/// A path that is only ever created in a transaction that fails.
+pub(crate) fn rehearsal(parent: &str) -> String {
+    format!("{parent}/@rehearsal")
+}
+
 /// Splits a path into its parent and its last part.
 pub(crate) fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))

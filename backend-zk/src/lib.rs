@@ -7,16 +7,22 @@
 //!
 //! Applications use the crate `fencelock` with its feature `zookeeper`.
 
+mod access;
 mod acquire;
 mod config;
+mod connection;
+mod dial;
 mod error;
 mod inspect;
 mod keys;
 mod ledger;
 mod life;
+mod line;
 mod queue;
 mod release;
 mod session;
+mod sessions;
+mod tls;
 
 use std::fmt;
 use std::time::Duration;
@@ -29,7 +35,7 @@ use fencelock_core::{Guarantees, Result, Store};
 
 use crate::config::Config;
 use crate::error::unavailable;
-use crate::session::Sessions;
+use crate::sessions::Sessions;
 
 /// Locks in ZooKeeper 3.6 or later.
 pub struct ZooKeeperStore {
@@ -41,18 +47,19 @@ pub struct ZooKeeperStore {
 }
 
 impl ZooKeeperStore {
-    /// Opens a session on `zk://host[:port][,host...][/chroot]`.
+    /// Opens a session on `zk://[user:password@]host[:port][,host...][/chroot]`.
     ///
     /// The session's timeout is `ttl`, as far as the server allows; [`Store::settings`] has the
     /// value in force.
     ///
     /// # Errors
-    /// `InvalidConfig` for a bad URL or setting, `Unavailable` if no server grants a session within
-    /// `request_timeout`, and `Denied` if the server requires authentication.
+    /// `InvalidConfig` for a bad URL or setting, a server's certificate that fails, or a `ttl` too
+    /// short for an ensemble's tick. `Denied` if the client's certificate or password is refused.
+    /// `Unavailable` if no server grants a session within `request_timeout`.
     pub async fn connect(url: StoreUrl, mut settings: Settings) -> Result<Self> {
         let (description, asked_ttl) = (url.to_string(), settings.ttl);
         let connect = async {
-            let config = Config::new(&url, &settings)?;
+            let config = Config::new(url, &settings)?;
             settings.check(&guarantees())?;
             let limit = settings.request_timeout;
             let sessions = tokio::time::timeout(limit, Sessions::connect(config, asked_ttl)).await;
@@ -165,7 +172,8 @@ impl Store for ZooKeeperStore {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        Ok(self.clamping().into_iter().collect())
+        let exposure = self.sessions.get().await?.exposure().await?;
+        Ok(self.clamping().into_iter().chain(exposure).collect())
     }
 
     async fn disturbed(&self) {

@@ -122,7 +122,8 @@ impl Session {
     }
 
     async fn read(&self, subjects: &[Subject<'_>]) -> Result<Vec<Result<View>>, zk::Error> {
-        let mut reader = self.client.new_multi_reader();
+        let client = self.line.connection().await?;
+        let mut reader = client.new_multi_reader();
         for subject in subjects {
             let (lock, claim) = match *subject {
                 Subject::Lock(lock) => (lock, None),
@@ -132,7 +133,7 @@ impl Session {
             reader.add_get_data(lock)?;
             claim.map_or(Ok(()), |claim| reader.add_get_data(claim))?;
         }
-        let mut replies = reader.commit().await?.into_iter();
+        let mut replies = client.promptly(reader.commit()).await?.into_iter();
         let views = subjects
             .iter()
             .map(|&subject| View::parse(subject, &mut replies));
@@ -141,7 +142,8 @@ impl Session {
 
     /// Brings our server up to date with the leader, so that the next read is not stale.
     pub(crate) async fn catch_up(&self) -> Result<()> {
-        self.client.sync("/").await.map_err(translate)
+        let client = self.client().await?;
+        client.promptly(client.sync("/")).await.map_err(translate)
     }
 
     /// Watches the claim just ahead, until there is none.
@@ -154,8 +156,9 @@ impl Session {
             if let Some(ahead) = &ahead {
                 // `exists` would leave a watch on a node that is gone for good. Dropping the
                 // watcher, or the unanswered request, removes the watch from the server.
-                match self.client.get_and_watch_data(ahead).await {
-                    Ok((_, _, watcher)) => drop(watcher.changed().await),
+                let client = self.client().await?;
+                match client.get_and_watch_data(ahead).await {
+                    Ok((_, _, watcher)) => client.until_fired(watcher).await,
                     Err(zk::Error::NoNode) => {}
                     Err(error) => return Err(translate(error)),
                 }

@@ -122,7 +122,8 @@ impl Session {
         nodes: &[(&Claim, &Node)],
         tidy: bool,
     ) -> Result<(), zk::MultiWriteError> {
-        let mut writer = self.client.new_multi_writer();
+        let client = self.line.connection().await?;
+        let mut writer = client.new_multi_writer();
         for (claim, node) in nodes {
             writer.add_delete(&node.path, None)?;
             if tidy && node.alone {
@@ -131,7 +132,7 @@ impl Session {
                 self.ledger().note_crowd(&claim.name);
             }
         }
-        self.commit(writer).await.map(drop)
+        self.commit(&client, writer).await.map(drop)
     }
 }
 

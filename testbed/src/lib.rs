@@ -34,4 +34,4 @@ pub use redis_sentinel::RedisSentinel;
 pub use redis_tls::RedisTls;
 pub use replicated::Replicated;
 pub use server::{Server, source};
-pub use zookeeper::ZooKeeperEnsemble;
+pub use zookeeper::{ZooKeeperEnsemble, ZooKeeperTls};

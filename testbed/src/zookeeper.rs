@@ -1,17 +1,23 @@
 mod ensemble;
 mod network;
+mod tls;
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 pub use self::ensemble::ZooKeeperEnsemble;
+pub use self::tls::ZooKeeperTls;
 use crate::Kind;
 use crate::kit::Kit;
 use crate::node::Recipe;
 use crate::port::{Port, answers};
+
+const PATIENCE: Duration = Duration::from_secs(120);
 
 const JVM_FLAGS: &[&str] = &[
     // Quick to start, and light beside other servers.
@@ -70,4 +76,15 @@ fn ready(port: u16) -> bool {
     answers(port, b"srvr", |reply| {
         String::from_utf8_lossy(reply).contains("Mode: ")
     })
+}
+
+fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        match look() {
+            Some(found) => return Ok(found),
+            None => sleep(Duration::from_millis(100)),
+        }
+    }
+    bail!("ZooKeeper did not have {what} within {PATIENCE:?}")
 }

@@ -1,14 +1,16 @@
 //! The conformance suite on a real ZooKeeper, and a case for each of ZooKeeper's own traps.
 
+mod ensemble;
 mod limits;
 mod nodes;
+mod secure;
 mod sessions;
 mod support;
 
 use std::process::ExitCode;
 
 use fencelock_conformance::{Target, run};
-use fencelock_testbed::{Kind, source};
+use fencelock_testbed::{Kind, ZooKeeperEnsemble, source};
 use fencelock_zk::ZooKeeperStore;
 
 macro_rules! with_cases {
@@ -18,13 +20,25 @@ macro_rules! with_cases {
 }
 
 fn main() -> ExitCode {
-    let target = Target::new(
-        "zookeeper",
-        source(Kind::ZooKeeper),
-        ZooKeeperStore::connect,
+    let target =
+        |name, source| Target::new(name, source, ZooKeeperStore::connect).litter(support::litter);
+    let ensemble = with_cases!(
+        target("zookeeper_ensemble", ZooKeeperEnsemble::source()),
+        ensemble::killing_any_node_loses_no_lock,
+        ensemble::freezing_any_node_loses_no_lock,
+        ensemble::holder_in_the_minority_knows_before_another_is_granted,
+        ensemble::no_quorum_is_unavailable_and_passes,
+        ensemble::ttl_below_five_ticks_is_refused,
     );
-    run([with_cases!(
-        target.litter(support::litter),
+    let secure = with_cases!(
+        target("zookeeper_tls", secure::source()),
+        secure::certificate_that_fails_is_named_and_no_outage,
+        secure::wrong_password_is_denied_on_connecting,
+        secure::nodes_are_closed_to_other_users,
+        secure::password_that_nothing_checks_is_warned_of,
+    );
+    let alone = with_cases!(
+        target("zookeeper", source(Kind::ZooKeeper)),
         nodes::claim_is_stored_as_documented,
         nodes::curators_nodes_and_ours_exclude_each_other,
         nodes::names_that_are_no_paths_are_locks_like_any_other,
@@ -47,8 +61,11 @@ fn main() -> ExitCode {
         sessions::close_ends_the_session,
         sessions::connecting_waits_for_a_slow_server,
         sessions::silent_connection_is_replaced_and_the_lock_kept,
+        sessions::refusals_for_a_third_of_ttl_cost_no_lock,
+        sessions::wait_outlives_its_connection,
         limits::full_session_is_refused_more_and_the_server_still_restarts,
         limits::batch_above_the_packet_limit_is_split_and_such_a_try_refused,
         limits::end_of_the_sequence_keeps_exclusion,
-    )])
+    );
+    run([ensemble, secure, alone])
 }

@@ -245,3 +245,45 @@ pub(crate) async fn silent_connection_is_replaced_and_the_lock_kept(lab: Lab) ->
     );
     Ok(guard.unlock().await?)
 }
+
+/// Pauses that double from 100 ms would try after about 3.3 s, and next after 6.6 s.
+pub(crate) async fn refusals_for_a_third_of_ttl_cost_no_lock(lab: Lab) -> Result<()> {
+    let (link, mut settings) = (lab.link().await?, lab.settings());
+    settings.ttl = Duration::from_secs(12);
+    let locks = lab.client_with(link.url(), settings.clone()).await?;
+    let guard = locks.lock("a").await?;
+    sleep(settings.ttl * 12 / 25).await;
+    link.refuse();
+    sleep(settings.ttl / 3).await;
+    link.heal();
+    let lost = timeout(settings.ttl, guard.lost()).await;
+    assert!(lost.is_err(), "the lock was lost");
+    Ok(guard.unlock().await?)
+}
+
+pub(crate) async fn wait_outlives_its_connection(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let holder = lab.store(lab.url(), lab.settings()).await?;
+    let waiter = lab.store(link.url(), lab.settings()).await?;
+    let (held, _) = take(&holder, "a").await?;
+    let queued = join(&waiter, "a").await?;
+    let granted = async {
+        // As core does, if the connection breaks under a request.
+        while !matches!(waiter.wait(&queued).await, Ok(Waited::Granted(_))) {
+            assert!(matches!(renew(&waiter, &queued).await?, Renewed::Alive(_)));
+        }
+        anyhow::Ok(())
+    };
+    let release_unseen = async {
+        link.quiet().await;
+        link.refuse();
+        release(&holder, &held).await?;
+        link.heal();
+        anyhow::Ok(())
+    };
+    timeout(DEADLINE, async {
+        tokio::try_join!(granted, release_unseen)
+    })
+    .await??;
+    Ok(())
+}

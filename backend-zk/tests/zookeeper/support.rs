@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use fencelock_conformance::eventually;
 use fencelock_core::Store;
 use fencelock_core::store::{
-    Answer, Claim, ClaimId, Name, Namespace, Released, Renewed, Request, Settings, StoreUrl,
+    Answer, Claim, ClaimId, Name, Namespace, Released, Renewed, Request, Settings, StoreUrl, Tls,
 };
 use fencelock_testbed::{Kind, Server};
 use tokio::task::block_in_place;
@@ -18,10 +18,23 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(crate) async fn open(url: &StoreUrl, namespace: &Namespace) -> Result<Self> {
-        let connector = zk::Client::connector().with_session_timeout(Settings::default().ttl);
+        let mut connector = zk::Client::connector().with_session_timeout(Settings::default().ttl);
+        let mut server = url.hosts[0].address(2181);
+        if let (Some(user), Some(password)) = (&url.user, &url.password) {
+            let login = format!("{user}:{}", password.expose());
+            connector = connector.with_auth("digest", login.as_bytes());
+        }
+        if let Some(tls) = Tls::take(&mut url.clone(), false)? {
+            let (cert, key) = tls.identity.context("no client certificate")?;
+            let options = zk::TlsOptions::new()
+                .with_pem_ca(str::from_utf8(&tls.ca.context("no authority")?)?)?
+                .with_pem_identity(str::from_utf8(&cert)?, str::from_utf8(&key)?)?;
+            connector = connector.with_tls(options);
+            server.insert_str(0, "tcp+tls://");
+        }
         let prefix = namespace.prefix('/');
         Ok(Self {
-            client: connector.connect(&url.hosts[0].address(2181)).await?,
+            client: connector.connect(&server).await?,
             root: format!("{}/{}", url.path, prefix.trim_start_matches('/')),
         })
     }

@@ -1,12 +1,12 @@
 use std::fs;
 use std::sync::Arc;
-use std::thread::{scope, sleep};
-use std::time::{Duration, Instant};
+use std::thread::scope;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use fencelock_conformance::{Source, skip};
 
 use super::network::Network;
+use super::wait_for;
 use crate::kit::Kit;
 use crate::node::{Node, Recipe};
 use crate::port::{Port, answers};
@@ -14,7 +14,6 @@ use crate::{Kind, Replicated};
 
 const NODES: usize = 3;
 const MAIN: &str = "org.apache.zookeeper.server.quorum.QuorumPeerMain";
-const PATIENCE: Duration = Duration::from_secs(120);
 
 /// With the tick of 100 ms, peers give each other up after 5 s.
 const LIMITS: [&str; 2] = ["initLimit=100", "syncLimit=50"];
@@ -154,17 +153,6 @@ fn says(port: u16, command: &str, text: &str) -> bool {
     answers(port, command.as_bytes(), |reply| {
         String::from_utf8_lossy(reply).contains(text)
     })
-}
-
-fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline {
-        match look() {
-            Some(found) => return Ok(found),
-            None => sleep(Duration::from_millis(100)),
-        }
-    }
-    bail!("the ensemble did not have {what} within {PATIENCE:?}")
 }
 
 fn in_parallel<I: Send, O: Send>(

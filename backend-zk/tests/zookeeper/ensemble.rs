@@ -1,0 +1,212 @@
+//! Three servers, and the loss of one or two of them.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::{Moment, StoreUrl};
+use fencelock_core::{ErrorKind, Guard, Locks};
+use fencelock_testbed::{Replicated, ZooKeeperEnsemble};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::task::{JoinHandle, block_in_place};
+use tokio::time::{sleep, timeout};
+
+use crate::support::Tree;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The timing of the sample configuration that ZooKeeper ships.
+static STOCK: Shared = Shared::new(&[
+    "tickTime=2000",
+    "initLimit=10",
+    "syncLimit=5",
+    "minSessionTimeout=-1",
+    "maxSessionTimeout=-1",
+]);
+
+/// A short tick, but a node that is cut off serves for 15 s more: far longer than a brief `ttl`.
+static LENIENT: Shared = Shared::new(&["syncLimit=150"]);
+
+/// An ensemble that cases take turns on, and that runs while one of them wants it.
+struct Shared {
+    config: &'static [&'static str],
+    running: Mutex<Weak<Mutex<ZooKeeperEnsemble>>>,
+}
+
+impl Shared {
+    const fn new(config: &'static [&'static str]) -> Self {
+        let running = Mutex::const_new(Weak::new());
+        Self { config, running }
+    }
+
+    async fn take(&self) -> Result<(OwnedMutexGuard<ZooKeeperEnsemble>, StoreUrl)> {
+        let mut running = self.running.lock().await;
+        let ensemble = match running.upgrade() {
+            Some(ensemble) => ensemble,
+            None => Arc::new(Mutex::new(block_in_place(|| {
+                ZooKeeperEnsemble::start_with(self.config)
+            })?)),
+        };
+        *running = Arc::downgrade(&ensemble);
+        drop(running);
+        let ensemble = ensemble.lock_owned().await;
+        block_in_place(|| ensemble.wait_until_whole())?;
+        let url = ensemble.url().parse()?;
+        Ok((ensemble, url))
+    }
+}
+
+async fn queue(locks: &Locks, name: &str) -> Result<JoinHandle<fencelock_core::Result<Guard>>> {
+    let waiter = tokio::spawn(locks.lock(name));
+    let queued = || async { Ok(locks.status(name).await?.waiters == Some(1)) };
+    eventually("the waiter queues", queued).await?;
+    Ok(waiter)
+}
+
+/// A client that knows all servers and is connected to `node`, with a lock on `name`.
+async fn holder_on(lab: &Lab, url: &StoreUrl, node: usize, name: &str) -> Result<(Locks, Guard)> {
+    let tree = Tree::open(url, &lab.settings().namespace).await?;
+    loop {
+        let locks = lab.client_with(url.clone(), lab.settings()).await?;
+        let guard = locks.lock(name).await?;
+        tree.client.sync("/").await?;
+        // A session's id begins with that of the server which opened it.
+        if tree.only_child(name).await?.1.ephemeral_owner >> 56 == node as i64 + 1 {
+            return Ok((locks, guard));
+        }
+        guard.unlock().await?;
+        locks.close().await;
+    }
+}
+
+/// Takes out the leader and then a follower, each under a holder and a waiter of its own.
+async fn lose_each_role(
+    lab: Lab,
+    fail: fn(&mut ZooKeeperEnsemble, usize),
+    mend: fn(&mut ZooKeeperEnsemble, usize) -> Result<()>,
+) -> Result<()> {
+    let (mut ensemble, url) = STOCK.take().await?;
+    for (role, offset) in [("leader", 0), ("follower", 1)] {
+        let node = (block_in_place(|| ensemble.leader())? + offset) % 3;
+        let (near, near_guard) = holder_on(&lab, &url, node, "near").await?;
+        let (far, far_guard) = holder_on(&lab, &url, (node + 1) % 3, "far").await?;
+        let waiters = [queue(&far, "near").await?, queue(&near, "far").await?];
+        block_in_place(|| fail(&mut ensemble, node));
+        let (failed, ttl) = (Moment::now(), lab.settings().ttl);
+
+        for (guard, waiter) in [near_guard, far_guard].into_iter().zip(waiters) {
+            // Only a renewal from after the failure reaches so far.
+            while failed.elapsed() + guard.valid_for() <= ttl {
+                ensure!(guard.is_held(), "a lock was lost with the {role}");
+                sleep(Duration::from_millis(50)).await;
+            }
+            ensure!(!waiter.is_finished(), "a waiter ended under a holder");
+            let token = guard.token();
+            guard.unlock().await.context(role)?;
+            let next = timeout(DEADLINE, waiter).await???;
+            assert!(next.token() > token);
+            next.unlock().await?;
+        }
+        tokio::join!(near.close(), far.close());
+        block_in_place(|| {
+            mend(&mut ensemble, node)?;
+            ensemble.wait_until_whole()
+        })?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn killing_any_node_loses_no_lock(lab: Lab) -> Result<()> {
+    lose_each_role(lab, Replicated::kill, Replicated::restart).await
+}
+
+pub(crate) async fn freezing_any_node_loses_no_lock(lab: Lab) -> Result<()> {
+    let thaw = |ensemble: &mut ZooKeeperEnsemble, node| {
+        ensemble.thaw(node);
+        Ok(())
+    };
+    lose_each_role(lab, |ensemble, node| ensemble.freeze(node), thaw).await
+}
+
+pub(crate) async fn holder_in_the_minority_knows_before_another_is_granted(lab: Lab) -> Result<()> {
+    let (ensemble, _) = LENIENT.take().await?;
+    for (role, offset) in [("follower", 1), ("leader", 0)] {
+        let node = (block_in_place(|| ensemble.leader())? + offset) % 3;
+        let minority: StoreUrl = ensemble.node_url(node).parse()?;
+        let majority = ensemble.node_url((node + 1) % 3).parse()?;
+        let reader = Tree::open(&minority, &lab.settings().namespace).await?;
+        let holder = lab.client_with(minority, lab.brief_settings()).await?;
+        let rival = lab.client_with(majority, lab.settings()).await?;
+        let guard = holder.lock(role).await?;
+        let waiter = queue(&rival, role).await?;
+        let (claims, token) = (reader.children(role).await?, guard.token());
+
+        ensemble.isolate(node);
+        let next = timeout(DEADLINE, waiter).await???;
+        ensure!(!guard.is_held(), "two hold the lock, one by the {role}");
+        assert!(next.token() > token);
+        if role == "follower" {
+            let stale = reader.children(role).await?;
+            assert!(
+                claims.iter().all(|claim| stale.contains(claim)),
+                "{stale:?}"
+            );
+        }
+
+        ensemble.heal();
+        block_in_place(|| ensemble.wait_until_whole())?;
+        assert_eq!(
+            guard.unlock().await.map_err(|e| e.kind()),
+            Err(ErrorKind::Lost)
+        );
+        next.unlock().await?;
+        let works = || async { Ok(holder.try_lock(role).await.is_ok()) };
+        eventually("the holder's client works again", works).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn no_quorum_is_unavailable_and_passes(lab: Lab) -> Result<()> {
+    let (mut ensemble, url) = LENIENT.take().await?;
+    let locks = lab.client_with(url.clone(), lab.brief_settings()).await?;
+    let guard = locks.lock("a").await?;
+    let leader = block_in_place(|| ensemble.leader())?;
+    let followers = [1, 2].map(|offset| (leader + offset) % 3);
+    block_in_place(|| followers.map(|node| ensemble.kill(node)));
+
+    let tried = locks.try_lock("b").await.err().map(|error| error.kind());
+    assert_eq!(tried, Some(ErrorKind::Unavailable));
+    let connected = lab.store(url, lab.settings()).await.err();
+    assert_eq!(connected.map(|e| e.kind()), Some(ErrorKind::Unavailable));
+    timeout(DEADLINE, guard.lost()).await?;
+
+    block_in_place(|| {
+        ensemble.restart(followers[0])?;
+        ensemble.leader()
+    })?;
+    let works = || async {
+        let next = locks.try_lock("a").await;
+        Ok(next.is_ok_and(|next| next.token() > guard.token()))
+    };
+    eventually("the same client locks again", works).await?;
+    block_in_place(|| ensemble.restart(followers[1]))
+}
+
+pub(crate) async fn ttl_below_five_ticks_is_refused(lab: Lab) -> Result<()> {
+    let (ensemble, url) = STOCK.take().await?;
+    let stated = |tick| format!("{}?tick_ms={tick}", ensemble.url()).parse::<StoreUrl>();
+    let connect = async |url, seconds| {
+        let mut settings = lab.settings();
+        settings.ttl = Duration::from_secs(seconds);
+        lab.store(url, settings).await
+    };
+    for (url, seconds) in [(url.clone(), 4), (url.clone(), 9), (stated(2000)?, 9)] {
+        let error = connect(url, seconds).await.err().context("accepted")?;
+        assert_eq!(error.kind(), ErrorKind::InvalidConfig, "{error}");
+        assert!(error.cause().contains("raise ttl to 10s"), "{error}");
+    }
+    connect(url, 10).await?;
+    connect(stated(800)?, 4).await?;
+    Ok(())
+}
