@@ -25,6 +25,7 @@
 mod cases;
 mod child;
 mod freezer;
+pub mod history;
 mod lab;
 mod link;
 mod overlap;

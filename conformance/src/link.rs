@@ -39,6 +39,7 @@ struct Faults {
     holding_replies: bool,
     stranded_below: usize,
     closed_below: usize,
+    delay: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -116,6 +117,11 @@ impl Link {
             faults.holding_requests = requests;
             faults.holding_replies = replies;
         });
+    }
+
+    /// Holds back whatever either side sends for at least this long, and keeps its order.
+    pub fn delay(&self, delay: Duration) {
+        self.change(|faults, _| faults.delay = delay);
     }
 
     /// Holds back all traffic on the open connections. New ones work.
@@ -220,6 +226,11 @@ impl Shared {
             self.bytes.fetch_add(count, SeqCst);
             if count > 0 && !client_spoke_last.swap(is_request, SeqCst) && is_request {
                 self.flights.fetch_add(1, SeqCst);
+            }
+            let delay = faults.borrow().delay;
+            if !delay.is_zero() {
+                let healed = faults.wait_for(|faults| faults.delay.is_zero());
+                let _ = tokio::time::timeout(delay, healed).await;
             }
             let _ = faults.wait_for(passes).await;
             if count == 0 {

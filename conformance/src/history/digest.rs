@@ -1,0 +1,142 @@
+//! A history, gathered by guard, fault and write.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fencelock_core::Token;
+
+use super::event::{Entry, Event, FaultKind, GuardId, Nanos, Release, Style};
+use super::verdict::{Rule, Verdict};
+
+#[derive(Default)]
+pub(super) struct Digest<'a> {
+    pub(super) guards: BTreeMap<GuardId, Guard<'a>>,
+    pub(super) strikes: BTreeMap<usize, Strike<'a>>,
+    pub(super) writes: BTreeMap<(&'a str, GuardId), Write>,
+    pub(super) contents: BTreeMap<&'a str, BTreeSet<GuardId>>,
+    pub(super) free: BTreeMap<&'a str, bool>,
+    pub(super) end: Nanos,
+}
+
+pub(super) struct Guard<'a> {
+    pub(super) worker: usize,
+    pub(super) style: Style,
+    pub(super) tokens: &'a [(String, Token)],
+    pub(super) reentries: Vec<Token>,
+    pub(super) granted: Nanos,
+    /// `None` if it was never seen to be held.
+    pub(super) valid_until: Option<Nanos>,
+}
+
+pub(super) struct Strike<'a> {
+    pub(super) kind: FaultKind,
+    worker: Option<usize>,
+    /// It took effect between `since` and `by`.
+    pub(super) since: Nanos,
+    pub(super) by: Nanos,
+    pub(super) healed: Option<Nanos>,
+    pub(super) aimed_at: &'a [GuardId],
+}
+
+impl Strike<'_> {
+    pub(super) fn hit(&self, worker: usize) -> bool {
+        self.worker.is_none_or(|victim| victim == worker)
+    }
+}
+
+/// The last that is known of a write.
+pub(super) struct Write {
+    pub(super) at: Nanos,
+    pub(super) accepted: Option<bool>,
+}
+
+impl<'a> Digest<'a> {
+    pub(super) fn of(history: &'a [Entry], verdict: &mut Verdict) -> Self {
+        let mut entries: Vec<_> = history.iter().collect();
+        entries.sort_by_key(|entry| entry.at);
+        let mut digest = Self::default();
+        for entry in entries {
+            digest.end = entry.at;
+            if digest.add(entry, verdict).is_none() {
+                let detail = format!("{:?} is out of place", entry.event);
+                verdict.report(Rule::WellFormed, entry.at, &[], detail);
+            }
+        }
+        digest
+    }
+
+    /// `None` if the entry does not fit those before it.
+    fn add(&mut self, entry: &'a Entry, verdict: &mut Verdict) -> Option<()> {
+        let at = entry.at;
+        match &entry.event {
+            Event::Granted {
+                guard: id,
+                worker,
+                style,
+                tokens,
+                held,
+            } => {
+                let guard = Guard {
+                    worker: *worker,
+                    style: *style,
+                    tokens,
+                    reentries: Vec::new(),
+                    granted: at,
+                    valid_until: held.then_some(at),
+                };
+                self.guards.insert(*id, guard).is_none().then_some(())?;
+            }
+            Event::Reentered { guard, token } => self.guards.get_mut(guard)?.reentries.push(*token),
+            Event::Held { guard } => self.guards.get_mut(guard)?.valid_until = Some(at),
+            Event::Writing { guard, name } => self.write(*guard, name, at, None)?,
+            Event::Answered {
+                guard,
+                name,
+                accepted,
+            } => self.write(*guard, name, at, Some(*accepted))?,
+            Event::Released { guard, outcome } => {
+                self.guards.get(guard)?;
+                verdict.unknown += usize::from(*outcome == Release::Unknown);
+            }
+            Event::Failed { .. } => verdict.unknown += 1,
+            Event::Struck {
+                fault,
+                kind,
+                worker,
+                since,
+                aimed_at,
+            } => {
+                let strike = Strike {
+                    kind: *kind,
+                    worker: *worker,
+                    since: *since,
+                    by: at,
+                    healed: None,
+                    aimed_at,
+                };
+                let is_new = self.strikes.insert(*fault, strike).is_none();
+                is_new.then_some(())?;
+            }
+            Event::Healed { fault } => self.strikes.get_mut(fault)?.healed = Some(at),
+            Event::Probed { name, free } => {
+                self.free.insert(name, *free);
+            }
+            Event::Contents { name, items } => {
+                self.contents.insert(name, items.iter().copied().collect());
+            }
+        }
+        Some(())
+    }
+
+    fn write(
+        &mut self,
+        guard: GuardId,
+        name: &'a str,
+        at: Nanos,
+        accepted: Option<bool>,
+    ) -> Option<()> {
+        self.guards.get(&guard)?;
+        let before = self.writes.insert((name, guard), Write { at, accepted });
+        let was_open = before.is_none_or(|write| write.accepted.is_none());
+        was_open.then_some(())
+    }
+}

@@ -1,0 +1,216 @@
+use std::fmt;
+
+use fencelock_core::{Fault, Token};
+use serde::{Deserialize, Serialize};
+
+/// A reading of the monotonic clock that all processes of a run share, in nanoseconds.
+pub type Nanos = u64;
+
+/// Unique in a history. It is also the item that the guard's holder adds to the sets.
+pub type GuardId = u64;
+
+/// One line of a history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// When it happened.
+    pub at: Nanos,
+    /// What happened.
+    pub event: Event,
+}
+
+/// What a worker, the schedule or the final inspection saw.
+///
+/// A guard is *valid* from its [`Granted`](Self::Granted) to its last [`Held`](Self::Held). For
+/// both, read the clock first and call `is_held()` second. Lost is final, so `is_held()` was then
+/// true throughout, however long the process was paused in between and whenever it was killed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// A new owner's request returned a guard.
+    Granted {
+        /// The guard.
+        guard: GuardId,
+        /// Who asked. A process that replaces a killed one takes over its number.
+        worker: usize,
+        /// How it asked.
+        style: Style,
+        /// Each name with its token.
+        tokens: Vec<(String, Token)>,
+        /// What `is_held()` said.
+        held: bool,
+    },
+    /// The owner of a guard with one name took that name again.
+    Reentered {
+        /// The first guard, which stands for both from now on.
+        guard: GuardId,
+        /// The second one's token.
+        token: Token,
+    },
+    /// `is_held()` was true.
+    Held {
+        /// The guard.
+        guard: GuardId,
+    },
+    /// The holder is about to write a set back. Unless an answer follows, the outcome is unknown.
+    Writing {
+        /// The guard.
+        guard: GuardId,
+        /// The set, which has its lock's name.
+        name: String,
+    },
+    /// The holder heard the resource's answer, to its write or to a stamp that came too late.
+    Answered {
+        /// The guard.
+        guard: GuardId,
+        /// The set.
+        name: String,
+        /// Whether the write was acknowledged, rather than rejected for its token.
+        accepted: bool,
+    },
+    /// The guard is gone.
+    Released {
+        /// The guard.
+        guard: GuardId,
+        /// What the holder knows of that.
+        outcome: Release,
+    },
+    /// A request failed, and not because the lock was busy. It may have reached the store.
+    Failed {
+        /// Who asked.
+        worker: usize,
+        /// The error's message.
+        error: String,
+    },
+    /// A fault has taken effect.
+    Struck {
+        /// Its number, unique in the history.
+        fault: usize,
+        /// What it does.
+        kind: FaultKind,
+        /// The worker that it hit, or `None` for all.
+        worker: Option<usize>,
+        /// The last moment at which it surely had not taken effect.
+        since: Nanos,
+        /// The guards that were kept waiting for it.
+        aimed_at: Vec<GuardId>,
+    },
+    /// Nothing of a fault is left that the store and its clients cannot overcome alone.
+    Healed {
+        /// Its number.
+        fault: usize,
+    },
+    /// After all work, and with the workers still connected, a new client tried a lock.
+    Probed {
+        /// The lock.
+        name: String,
+        /// Whether it got it.
+        free: bool,
+    },
+    /// What a set held after all work.
+    Contents {
+        /// The set.
+        name: String,
+        /// Its items.
+        items: Vec<GuardId>,
+    },
+}
+
+/// How a lock was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Style {
+    /// One name, in the default order or by a try.
+    Single,
+    /// One name, in fair order.
+    Fair,
+    /// One name, twice by one owner.
+    Reentrant,
+    /// Several names.
+    Multi,
+}
+
+impl Style {
+    /// Every style.
+    pub const ALL: [Self; 4] = [Self::Single, Self::Fair, Self::Reentrant, Self::Multi];
+}
+
+/// How a guard went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Release {
+    /// `unlock` succeeded.
+    Confirmed,
+    /// It was dropped, which tells nothing.
+    Dropped,
+    /// `unlock` said that the lock was lost.
+    Lost,
+    /// The store did not confirm.
+    Unknown,
+}
+
+/// What a fault does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    /// A worker gets SIGKILL.
+    KillClient,
+    /// A worker gets SIGSTOP.
+    FreezeClient,
+    /// A worker's traffic is held back, silently.
+    Partition,
+    /// A worker's traffic is slow.
+    Delay,
+    /// A worker's requests arrive, and its connections break before the replies do.
+    DropReplies,
+    /// A worker's connections break.
+    Reset,
+    /// The only server gets SIGSTOP.
+    FreezeServer,
+    /// Every server gets SIGKILL, and starts again on its data.
+    Restart,
+    /// A node that does not lead gets SIGKILL.
+    KillFollower,
+    /// The leader or primary gets SIGKILL.
+    KillLeader,
+    /// The leader or primary gets SIGSTOP.
+    FreezeLeader,
+    /// A frozen leader goes on, after another has taken over.
+    ThawLeader,
+}
+
+impl FaultKind {
+    /// What a store must declare for this to excuse an overlap. Nothing excuses the others.
+    pub fn declared_as(self) -> Option<Fault> {
+        match self {
+            Self::DropReplies | Self::Reset => Some(Fault::ConnectionReset),
+            Self::Restart => Some(Fault::Restart),
+            Self::KillLeader | Self::FreezeLeader | Self::ThawLeader => Some(Fault::Failover),
+            Self::KillClient
+            | Self::FreezeClient
+            | Self::Partition
+            | Self::Delay
+            | Self::FreezeServer
+            | Self::KillFollower => None,
+        }
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::KillClient => "client killed",
+            Self::FreezeClient => "client frozen",
+            Self::Partition => "client partitioned",
+            Self::Delay => "traffic delayed",
+            Self::DropReplies => "replies dropped",
+            Self::Reset => "connections reset",
+            Self::FreezeServer => "server frozen",
+            Self::Restart => "all servers restarted",
+            Self::KillFollower => "follower killed",
+            Self::KillLeader => "leader killed",
+            Self::FreezeLeader => "leader frozen",
+            Self::ThawLeader => "old leader thawed",
+        })
+    }
+}

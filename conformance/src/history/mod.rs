@@ -1,0 +1,74 @@
+//! Judges what the clients of a store did while faults struck.
+//!
+//! Record an [`Entry`] for each [`Event`], on one clock that all processes share, and give them to
+//! [`check`]. Under each guard a client reads a set from a resource that checks tokens, and writes
+//! it back with the guard's id added. Each [`Rule`] says what must then hold.
+//!
+//! A history that says nothing does not pass:
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use fencelock_conformance::history::{Expectations, Rule, check};
+//!
+//! let expectations = Expectations {
+//!     token_only_under: Vec::new(),
+//!     ttl: Duration::from_secs(2),
+//!     patience: Duration::from_secs(30),
+//!     workers: 4,
+//!     names: vec!["a".into()],
+//!     acquisitions: 1000,
+//!     faults: 10,
+//! };
+//! assert!(check(&[], &expectations).breaks(Rule::EnoughTraffic));
+//! ```
+
+mod digest;
+mod event;
+mod exclusion;
+mod progress;
+#[cfg(test)]
+mod tests;
+mod verdict;
+mod writes;
+
+use std::time::Duration;
+
+use fencelock_core::Fault;
+
+pub use self::event::{Entry, Event, FaultKind, GuardId, Nanos, Release, Style};
+pub use self::verdict::{Outcome, Rule, Verdict, Violation};
+
+/// What a history is held to.
+#[derive(Clone, Debug)]
+pub struct Expectations {
+    /// From the store's [`Guarantees`](fencelock_core::Guarantees).
+    pub token_only_under: Vec<Fault>,
+    /// The `ttl` in force.
+    pub ttl: Duration,
+    /// How soon after a healing every worker and every name must be at work again.
+    pub patience: Duration,
+    /// How many workers there are. They are numbered from 0.
+    pub workers: usize,
+    /// The names that they lock.
+    pub names: Vec<String>,
+    /// The fewest valid guards.
+    pub acquisitions: usize,
+    /// The fewest faults.
+    pub faults: usize,
+}
+
+/// Judges a history. Its entries may come in any order.
+pub fn check(history: &[Entry], expectations: &Expectations) -> Verdict {
+    let mut verdict = Verdict::default();
+    let digest = digest::Digest::of(history, &mut verdict);
+    exclusion::check(&digest, expectations, &mut verdict);
+    writes::check(&digest, expectations, &mut verdict);
+    progress::check(&digest, expectations, &mut verdict);
+    verdict.violations.sort_by_key(|violation| violation.at);
+    verdict
+}
+
+fn nanos(duration: Duration) -> Nanos {
+    Nanos::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
+}

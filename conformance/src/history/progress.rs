@@ -1,0 +1,122 @@
+//! Enough happened, work went on after each fault, and nothing was left locked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::digest::{Digest, Strike};
+use super::event::{Nanos, Style};
+use super::verdict::{Rule, Verdict};
+use super::{Expectations, nanos};
+
+pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &mut Verdict) {
+    let work = Work::of(digest);
+    for (number, strike) in &digest.strikes {
+        verdict.outcome(strike.kind).struck += 1;
+        let fault = format!("fault {number} ({})", strike.kind);
+        let Some(healed) = strike.healed else {
+            let detail = format!("{fault} never healed");
+            verdict.report(Rule::WorkResumes, strike.by, &[], detail);
+            continue;
+        };
+        let limit = healed.saturating_add(nanos(expectations.patience));
+        let workers = (0..expectations.workers).map(Party::Worker);
+        let idle: Vec<_> = workers
+            .chain(expectations.names.iter().map(|name| Party::Name(name)))
+            .filter(|&party| work.resumed(party, healed).is_none_or(|at| at > limit))
+            .collect();
+        if !idle.is_empty() {
+            let patience = expectations.patience;
+            let detail = format!("no work for {idle:?} within {patience:?} of healing {fault}");
+            verdict.report(Rule::WorkResumes, healed, &[], detail);
+        } else if let Some(time) = recovery(strike, healed, digest, &work, expectations.workers) {
+            verdict.outcome(strike.kind).recoveries.push(time);
+        }
+    }
+    for outcome in verdict.outcomes.values_mut() {
+        outcome.recoveries.sort();
+    }
+    for name in &expectations.names {
+        if digest.free.get(name.as_str()) != Some(&true) {
+            let detail = format!("{name:?} was not found free at the end");
+            verdict.report(Rule::NothingStaysLocked, digest.end, &[], detail);
+        }
+    }
+    check_amounts(digest, expectations, verdict);
+}
+
+fn check_amounts(digest: &Digest<'_>, expectations: &Expectations, verdict: &mut Verdict) {
+    let valid = || (digest.guards.values()).filter(|guard| guard.valid_until.is_some());
+    verdict.acquisitions = valid().count();
+    let (guards, writes) = (verdict.acquisitions, verdict.acknowledged);
+    let mut demand = |rule, what: &str, found: usize, least: usize| {
+        if found < least {
+            let detail = format!("{found} {what}, where the least is {least}");
+            verdict.report(rule, digest.end, &[], detail);
+        }
+    };
+    let (traffic, least) = (Rule::EnoughTraffic, expectations.acquisitions);
+    demand(traffic, "acquisitions", guards, least);
+    demand(traffic, "acknowledged writes", writes, least / 2);
+    for style in Style::ALL {
+        let found = valid().filter(|guard| guard.style == style).count();
+        demand(traffic, &format!("guards of style {style:?}"), found, 1);
+    }
+    let faults = digest.strikes.len();
+    demand(Rule::EnoughFaults, "faults", faults, expectations.faults);
+}
+
+/// [`Outcome::recoveries`](super::Outcome::recoveries) has this in words.
+fn recovery(
+    strike: &Strike<'_>,
+    healed: Nanos,
+    digest: &Digest<'_>,
+    work: &Work<'_>,
+    workers: usize,
+) -> Option<Duration> {
+    let mut longest = 0;
+    for worker in (0..workers).filter(|&worker| strike.hit(worker)) {
+        longest = longest.max(work.resumed(Party::Worker(worker), healed)? - healed);
+    }
+    for id in strike.aimed_at {
+        let guard = digest.guards.get(id)?;
+        let start = healed.max(guard.valid_until.unwrap_or(0));
+        for (name, _) in guard.tokens {
+            let resumed = work.resumed(Party::Name(name), healed)?;
+            longest = longest.max(resumed.saturating_sub(start));
+        }
+    }
+    Some(Duration::from_nanos(longest))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Party<'a> {
+    Worker(usize),
+    Name(&'a str),
+}
+
+/// Each party's acknowledged writes in order of time: when, and when the guard was granted.
+struct Work<'a>(BTreeMap<Party<'a>, Vec<(Nanos, Nanos)>>);
+
+impl<'a> Work<'a> {
+    fn of(digest: &Digest<'a>) -> Self {
+        let mut work = BTreeMap::<_, Vec<_>>::new();
+        for (&(name, id), write) in &digest.writes {
+            if let (Some(true), Some(guard)) = (write.accepted, digest.guards.get(&id)) {
+                for party in [Party::Worker(guard.worker), Party::Name(name)] {
+                    let writes = work.entry(party).or_default();
+                    writes.push((write.at, guard.granted));
+                }
+            }
+        }
+        work.values_mut().for_each(|writes| writes.sort_unstable());
+        Self(work)
+    }
+
+    /// The first acknowledged write under a guard that was granted after `healed`.
+    fn resumed(&self, party: Party<'a>, healed: Nanos) -> Option<Nanos> {
+        let writes = self.0.get(&party)?;
+        let later = &writes[writes.partition_point(|&(at, _)| at < healed)..];
+        let first = later.iter().find(|&&(_, granted)| granted >= healed);
+        first.map(|&(at, _)| at)
+    }
+}

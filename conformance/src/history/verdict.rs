@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use super::event::{FaultKind, GuardId, Nanos};
+
+/// What [`check`](super::check) found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// In order of time. The history passes if there is none.
+    pub violations: Vec<Violation>,
+    /// What came of each kind of fault that struck.
+    pub outcomes: BTreeMap<FaultKind, Outcome>,
+    /// Guards that were valid when they were returned.
+    pub acquisitions: usize,
+    /// Writes that the resource acknowledged.
+    pub acknowledged: usize,
+    /// Writes that it rejected for their token, under a fault or not.
+    pub rejected: usize,
+    /// Requests, writes and releases whose outcome the worker never learned.
+    pub unknown: usize,
+}
+
+/// What came of one kind of fault.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// How many struck.
+    pub struck: usize,
+    /// How many holds of a name were still valid when a later one began, as the store declares.
+    pub overlaps: usize,
+    /// Rejected writes of guards whose worker was last hit by such a fault, while they lived.
+    pub rejected: usize,
+    /// Each time to recover, shortest first.
+    ///
+    /// It runs from the healing until every worker that the fault hit, and every lock that it was
+    /// aimed at, has had a write acknowledged under a guard granted after the healing. For a lock
+    /// whose guard stayed valid past the healing, it runs from the end of that guard.
+    pub recoveries: Vec<Duration>,
+}
+
+/// One breach of a rule.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// Where in the history to look.
+    pub at: Nanos,
+    /// The guards concerned.
+    pub guards: Vec<GuardId>,
+    /// What happened, in words.
+    pub detail: String,
+}
+
+/// What must hold of a history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Rule {
+    /// No two guards of one name are valid at once.
+    ///
+    /// A fault that the store declares excuses an overlap only if it hit the earlier guard's worker
+    /// while that guard was valid, the later guard came after it, and the earlier one ended within
+    /// `ttl` of it. A guard returned within `ttl`/8 of the fault counts as valid at the fault,
+    /// because its grant may have been on the way.
+    Exclusion,
+    /// Each holder of a name has a greater token than those before it, and re-entry keeps it.
+    TokensRise,
+    /// Every acknowledged item is in its set at the end. No fault excuses a loss.
+    NoLostWrite,
+    /// A set has no item that was rejected or never written.
+    NoPhantomWrite,
+    /// Every lock is free at the end.
+    NothingStaysLocked,
+    /// Every fault heals, and then every worker and every name has a write acknowledged again.
+    WorkResumes,
+    /// There are enough valid guards, some of each style, and half as many acknowledged writes.
+    EnoughTraffic,
+    /// Enough faults struck.
+    EnoughFaults,
+    /// Each guard and fault begins once, before all else that is said of it.
+    WellFormed,
+}
+
+impl Verdict {
+    /// Whether any violation is of this rule.
+    pub fn breaks(&self, rule: Rule) -> bool {
+        self.violations.iter().any(|found| found.rule == rule)
+    }
+
+    pub(super) fn report(&mut self, rule: Rule, at: Nanos, guards: &[GuardId], detail: String) {
+        self.violations.push(Violation {
+            rule,
+            at,
+            guards: guards.to_vec(),
+            detail,
+        });
+    }
+
+    pub(super) fn outcome(&mut self, kind: FaultKind) -> &mut Outcome {
+        self.outcomes.entry(kind).or_default()
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.detail)
+    }
+}
