@@ -15,6 +15,7 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   test [-- ARGS]  install the servers and run every test; ARGS go to the test programs
+  faults [ARGS]   install the servers and make the long fault runs; --help lists the ARGS
   lint            rustfmt, clippy and rustdoc, with warnings denied
   env             install the servers and print the variables that let `cargo test` start them,
                   for: eval \"$(cargo xtask env)\"";
@@ -35,6 +36,7 @@ fn run() -> Result<ExitCode> {
     match args.as_slice() {
         ["test"] => return test::run(&[]),
         ["test", "--", rest @ ..] => return test::run(rest),
+        ["faults", rest @ ..] => return test::faults(rest),
         ["lint"] => lint::run()?,
         ["env"] => test::print_environment()?,
         ["help" | "--help" | "-h"] => println!("{USAGE}"),

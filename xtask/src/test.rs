@@ -1,4 +1,4 @@
-//! `cargo xtask test` and `cargo xtask env`.
+//! `cargo xtask test`, `cargo xtask faults` and `cargo xtask env`.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
@@ -23,6 +23,15 @@ const SHARED_MEMORY: &str = "/dev/shm";
 const ROOMY_KIB: u64 = 4 << 20;
 
 pub(crate) fn run(test_args: &[&str]) -> Result<ExitCode> {
+    cargo_test(&["--no-fail-fast", "--"], test_args)
+}
+
+/// The test program `faults` makes the long runs too, so they need no build of their own.
+pub(crate) fn faults(args: &[&str]) -> Result<ExitCode> {
+    cargo_test(&["--test", "faults", "--", "--long"], args)
+}
+
+fn cargo_test(cargo_args: &[&str], test_args: &[&str]) -> Result<ExitCode> {
     let kit = install::kit()?;
     kit.warn_of_gaps();
 
@@ -38,8 +47,8 @@ pub(crate) fn run(test_args: &[&str]) -> Result<ExitCode> {
     // With all features, so that the facade's own tests meet every store.
     let mut tests = cargo();
     tests
-        .args(["test", "--workspace", "--all-features", "--no-fail-fast"])
-        .arg("--")
+        .args(["test", "--workspace", "--all-features"])
+        .args(cargo_args)
         .args(test_args)
         .envs(environment(&kit, &data.path))
         .env("TMPDIR", &temp.path);

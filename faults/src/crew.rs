@@ -1,0 +1,114 @@
+//! The runner's end of the worker processes.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+
+use crate::journal::Journal;
+use crate::protocol::{ROLE, Role, ToWorker, send};
+
+/// Dropping it kills the process.
+pub(crate) struct WorkerProcess {
+    child: Child,
+    line: Arc<Line>,
+    listener: Option<JoinHandle<()>>,
+}
+
+struct Line {
+    pipe: Mutex<ChildStdin>,
+    is_doomed: AtomicBool,
+}
+
+impl Line {
+    fn tell(&self, message: &ToWorker) {
+        let mut pipe = self.pipe.lock().unwrap_or_else(PoisonError::into_inner);
+        // The listener reports a worker that has died.
+        let _ = send(&mut *pipe, message);
+    }
+}
+
+impl WorkerProcess {
+    pub(crate) fn start(role: &Role, journal: &Arc<Journal>) -> Result<Self> {
+        let mut child = Command::new(this_program()?)
+            .env(ROLE, serde_json::to_string(role)?)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            // If the runner dies, a running worker sees its pipe close, and a frozen one is sent
+            // SIGHUP because its group is orphaned.
+            .process_group(0)
+            .spawn()
+            .context("cannot start a worker")?;
+        let output = child.stdout.take().context("a worker has no output")?;
+        let line = Arc::new(Line {
+            pipe: Mutex::new(child.stdin.take().context("a worker has no input")?),
+            is_doomed: AtomicBool::new(false),
+        });
+        let (worker, journal, back) = (role.worker, Arc::clone(journal), Arc::clone(&line));
+        let listener = std::thread::spawn(move || {
+            for text in BufReader::new(output).lines().map_while(Result::ok) {
+                let Ok(message) = serde_json::from_str(&text) else {
+                    journal.facts().broken = Some(format!("worker {worker} said {text:?}"));
+                    return;
+                };
+                let answer = journal.facts().hear(worker, message);
+                if let Some(answer) = answer {
+                    back.tell(&answer);
+                }
+            }
+            if !back.is_doomed.load(SeqCst) {
+                journal.facts().broken = Some(format!("worker {worker} ended by itself"));
+            }
+        });
+        Ok(Self {
+            child,
+            line,
+            listener: Some(listener),
+        })
+    }
+
+    pub(crate) fn tell(&self, message: &ToWorker) {
+        self.line.tell(message);
+    }
+
+    /// Returns when the journal has all that the worker ever said.
+    pub(crate) fn kill(&mut self) {
+        self.line.is_doomed.store(true, SeqCst);
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let _ = self.listener.take().map(JoinHandle::join);
+    }
+
+    pub(crate) fn freeze(&self) -> Result<()> {
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, Signal::STOP)?;
+        let events = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        retry_on_intr(|| waitid(WaitId::Pid(pid), events))?;
+        Ok(())
+    }
+
+    pub(crate) fn thaw(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
+    }
+}
+
+impl Drop for WorkerProcess {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn this_program() -> Result<PathBuf> {
+    if cfg!(target_os = "linux") {
+        // This still works when a build has replaced the file during a long run.
+        return Ok("/proc/self/exe".into());
+    }
+    Ok(std::env::current_exe()?)
+}

@@ -1,0 +1,125 @@
+//! All that the runner hears from its workers.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use fencelock_conformance::history::{Entry, Event, GuardId, Nanos};
+
+use crate::plan::{NAMES, WORKERS, name};
+use crate::protocol::{FromWorker, ToWorker, now};
+use crate::resource::Resource;
+
+const POLL: Duration = Duration::from_millis(10);
+
+pub(crate) struct Journal(Mutex<Facts>);
+
+pub(crate) struct Facts {
+    pub(crate) history: Vec<Entry>,
+    pub(crate) resource: Resource,
+    pub(crate) acquisitions: usize,
+    /// The guard of each errand that has come as far as it was told to.
+    pub(crate) reached: HashMap<usize, GuardId>,
+    pub(crate) idle: HashSet<usize>,
+    /// Why the run cannot go on.
+    pub(crate) broken: Option<String>,
+    granted: HashMap<GuardId, Nanos>,
+    /// When the newest guard with an acknowledged write was granted, by worker and by name.
+    worked: [Nanos; WORKERS],
+    written: HashMap<String, Nanos>,
+}
+
+impl Journal {
+    pub(crate) fn new(resource: Resource) -> Self {
+        Self(Mutex::new(Facts {
+            history: Vec::new(),
+            resource,
+            acquisitions: 0,
+            reached: HashMap::new(),
+            idle: HashSet::new(),
+            broken: None,
+            granted: HashMap::new(),
+            worked: [0; WORKERS],
+            written: HashMap::new(),
+        }))
+    }
+
+    pub(crate) fn facts(&self) -> MutexGuard<'_, Facts> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn record(&self, event: Event) {
+        self.facts().history.push(Entry { at: now(), event });
+    }
+
+    /// Returns whether `condition` came true within `limit`.
+    pub(crate) fn wait(&self, limit: Duration, condition: impl Fn(&Facts) -> bool) -> Result<bool> {
+        let start = Instant::now();
+        loop {
+            let facts = self.facts();
+            if let Some(cause) = &facts.broken {
+                bail!("{cause}");
+            }
+            let is_true = condition(&facts);
+            if is_true || start.elapsed() >= limit {
+                return Ok(is_true);
+            }
+            drop(facts);
+            sleep(POLL);
+        }
+    }
+}
+
+impl Facts {
+    /// Takes in a worker's message, and returns the answer if it needs one.
+    pub(crate) fn hear(&mut self, worker: usize, message: FromWorker) -> Option<ToWorker> {
+        match message {
+            FromWorker::Read(access) => {
+                return Some(ToWorker::Answer(access.guard, self.resource.read(access)));
+            }
+            FromWorker::Write(access, read) => {
+                let guard = access.guard;
+                return Some(ToWorker::Answer(guard, self.resource.write(access, read)));
+            }
+            FromWorker::Record(entry) => {
+                self.follow(worker, &entry);
+                self.history.push(entry);
+            }
+            FromWorker::Reached(errand, guard) => {
+                self.reached.insert(errand, guard);
+            }
+            FromWorker::Idle => {
+                self.idle.insert(worker);
+            }
+        }
+        None
+    }
+
+    fn follow(&mut self, worker: usize, entry: &Entry) {
+        match &entry.event {
+            Event::Granted { guard, held, .. } => {
+                self.acquisitions += usize::from(*held);
+                self.granted.insert(*guard, entry.at);
+            }
+            Event::Answered {
+                guard,
+                name,
+                accepted: true,
+            } => {
+                let granted = self.granted.get(guard).copied().unwrap_or_default();
+                let written = self.written.entry(name.clone()).or_default();
+                *written = granted.max(*written);
+                self.worked[worker] = granted.max(self.worked[worker]);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether every worker and every name has been at work under a guard granted after `time`.
+    pub(crate) fn all_worked_after(&self, time: Nanos) -> bool {
+        self.worked.iter().all(|&granted| granted > time)
+            && (0..NAMES).all(|number| self.written.get(&name(number)) > Some(&time))
+    }
+}

@@ -1,0 +1,95 @@
+//! From a seed to the faults, in rounds. A round begins when work has resumed after the last.
+
+use fastrand::Rng;
+use fencelock_conformance::history::{FaultKind, Style};
+
+use crate::Plan;
+use crate::plan::{NAMES, WORKERS};
+
+/// Half of the workers are hit at once, and each of the others is a rival to one of them.
+const AT_ONCE: usize = WORKERS / 2;
+
+/// For each fault of every kind on the servers, which take far longer.
+const CLIENT_FAULTS: usize = 18;
+
+pub(crate) enum Round {
+    /// Faults on different workers, together.
+    Clients(Vec<(FaultKind, Aim)>),
+    /// One fault on the servers, with its length from 0 to 1.
+    Servers(FaultKind, f64, Vec<Aim>),
+}
+
+/// When the fault strikes, `holder` is paused under a lock, and `rival` wants it.
+#[derive(Clone, Copy)]
+pub(crate) struct Aim {
+    pub(crate) holder: usize,
+    pub(crate) rival: usize,
+    /// A multi-lock takes the next name too.
+    pub(crate) name: usize,
+    pub(crate) style: Style,
+    /// From 0 to 1.
+    pub(crate) severity: f64,
+}
+
+impl Round {
+    pub(crate) fn faults(&self) -> usize {
+        match self {
+            Self::Clients(faults) => faults.len(),
+            Self::Servers(..) => 1,
+        }
+    }
+}
+
+pub(crate) fn rounds(plan: &Plan) -> Vec<Round> {
+    use FaultKind::{Delay, DropReplies, FreezeClient, KillClient, Partition, Reset};
+    let on_client = [
+        KillClient,
+        FreezeClient,
+        Partition,
+        Delay,
+        DropReplies,
+        Reset,
+    ];
+    let kinds = plan.kinds.iter().copied();
+    let (clients, servers): (Vec<_>, Vec<_>) = kinds.partition(|kind| on_client.contains(kind));
+
+    let mut rng = Rng::with_seed(plan.seed);
+    let (mut rounds, mut faults, mut share) = (Vec::new(), 0, clients.len());
+    while faults < plan.faults && !plan.kinds.is_empty() {
+        let mut kinds: Vec<_> = clients.iter().copied().cycle().take(share).collect();
+        rng.shuffle(&mut kinds);
+        let mut deck = Vec::new();
+        for kinds in kinds.chunks(AT_ONCE) {
+            let aimed = kinds.iter().copied().zip(aims(&mut rng));
+            deck.push(Round::Clients(aimed.collect()));
+        }
+        for &kind in &servers {
+            deck.push(Round::Servers(kind, rng.f64(), aims(&mut rng)));
+        }
+        rng.shuffle(&mut deck);
+        for round in deck {
+            if faults < plan.faults {
+                faults += round.faults();
+                rounds.push(round);
+            }
+        }
+        share = CLIENT_FAULTS;
+    }
+    rounds
+}
+
+/// No two share a worker or a name.
+fn aims(rng: &mut Rng) -> Vec<Aim> {
+    let mut workers: Vec<_> = (0..WORKERS).collect();
+    let mut names: Vec<_> = (0..NAMES).step_by(2).collect();
+    rng.shuffle(&mut workers);
+    rng.shuffle(&mut names);
+    let aim = |place: usize| Aim {
+        holder: workers[place],
+        rival: workers[AT_ONCE + place],
+        name: names[place],
+        style: Style::ALL[rng.usize(..Style::ALL.len())],
+        severity: rng.f64(),
+    };
+    (0..AT_ONCE).map(aim).collect()
+}

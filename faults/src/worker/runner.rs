@@ -1,0 +1,98 @@
+//! A worker's end of its pipes.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use fencelock_conformance::history::{Entry, Event, GuardId};
+use tokio::sync::{mpsc, oneshot};
+
+use super::give_up;
+use crate::protocol::{Errand, FromWorker, ToWorker, now, send};
+use crate::resource::Snapshot;
+
+pub(super) fn say(message: &FromWorker) {
+    if send(&mut io::stdout().lock(), message).is_err() {
+        // The runner has gone.
+        std::process::exit(0);
+    }
+}
+
+pub(super) fn record(event: Event) {
+    say(&FromWorker::Record(Entry { at: now(), event }));
+}
+
+#[derive(Default)]
+pub(super) struct Runner {
+    state: Mutex<State>,
+    go_ons: AtomicU64,
+    finishing: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    asking: HashMap<GuardId, oneshot::Sender<Option<Snapshot>>>,
+    rest: Duration,
+}
+
+impl Runner {
+    /// The errands end when the runner says to finish, and the process when the runner is gone.
+    pub(super) fn listen() -> (Arc<Self>, mpsc::UnboundedReceiver<Errand>) {
+        let (errands, received) = mpsc::unbounded_channel();
+        let runner = Arc::<Self>::default();
+        // Until the runner sets the pace.
+        runner.state().rest = Duration::from_millis(100);
+        let listener = Arc::clone(&runner);
+        std::thread::spawn(move || {
+            let mut errands = Some(errands);
+            for line in io::stdin().lines().map_while(Result::ok) {
+                match serde_json::from_str(&line).unwrap_or_else(|error| give_up(error)) {
+                    ToWorker::Answer(guard, answer) => {
+                        let asker = listener.state().asking.remove(&guard);
+                        let _ = asker.map(|asker| asker.send(answer));
+                    }
+                    ToWorker::Errand(errand) => {
+                        let _ = errands.as_ref().map(|errands| errands.send(errand));
+                    }
+                    ToWorker::GoOn => {
+                        listener.go_ons.fetch_add(1, SeqCst);
+                    }
+                    ToWorker::Rest(rest) => listener.state().rest = rest,
+                    ToWorker::Finish => {
+                        listener.finishing.store(true, SeqCst);
+                        errands = None;
+                    }
+                }
+            }
+            std::process::exit(0);
+        });
+        (runner, received)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sends a read or a write to the resource. `None` if it refuses the token.
+    pub(super) async fn ask(&self, guard: GuardId, question: &FromWorker) -> Option<Snapshot> {
+        let (asker, answer) = oneshot::channel();
+        self.state().asking.insert(guard, asker);
+        say(question);
+        answer.await.unwrap_or_else(|error| give_up(error))
+    }
+
+    pub(super) fn rest(&self) -> Duration {
+        self.state().rest
+    }
+
+    /// How often the runner has said to go on.
+    pub(super) fn go_ons(&self) -> u64 {
+        self.go_ons.load(SeqCst)
+    }
+
+    pub(super) fn is_finishing(&self) -> bool {
+        self.finishing.load(SeqCst)
+    }
+}

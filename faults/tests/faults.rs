@@ -1,0 +1,119 @@
+//! A short fault run on each store, and runs with a planted bug, which must fail.
+//!
+//! With `--long` as its first argument, this program is `cargo xtask faults` instead.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::Skip;
+use fencelock_conformance::history::{Entry, FaultKind, Rule, Violation};
+use fencelock_faults::{Bug, Plan, Store, command, run, work_if_asked};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+/// A run mostly waits for leases to end and servers to start.
+const THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    if let Some(exit) = work_if_asked() {
+        return exit;
+    }
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|first| first == "--long") {
+        return command(arguments, &folder());
+    }
+
+    let mut trials = Vec::new();
+    for &store in Store::all() {
+        let name = format!("{store}::keeps_its_guarantees_under_each_kind_of_fault");
+        trials.push(trial(&name, move || survives(store)));
+    }
+    let planted = [
+        (
+            "without_token_checks_acknowledged_items_are_lost",
+            Bug::NoTokenChecks,
+            Rule::NoLostWrite,
+        ),
+        (
+            "guard_that_never_reports_loss_overlaps_the_next",
+            Bug::AlwaysHeld,
+            Rule::Exclusion,
+        ),
+        (
+            "tokens_that_fall_are_caught",
+            Bug::SkewedTokens,
+            Rule::TokensRise,
+        ),
+        (
+            "lock_that_is_never_released_is_caught",
+            Bug::LeakedGuard,
+            Rule::NothingStaysLocked,
+        ),
+    ];
+    for (name, bug, rule) in planted {
+        let name = format!("planted::{name}");
+        trials.push(trial(&name, move || is_caught(bug, rule)));
+    }
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(THREADS);
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults")
+}
+
+fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match test() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(error) => match error.downcast_ref::<Skip>() {
+            Some(reason) => Ok(Completion::ignored_with(reason)),
+            None => Err(format!("{error:#}").into()),
+        },
+    })
+}
+
+fn survives(store: Store) -> Result<()> {
+    let plan = Plan::short(store, folder());
+    let report = run(&plan)?;
+    ensure!(report.passed(), "{report}");
+    for kind in &plan.kinds {
+        let outcome = report.verdict.outcomes.get(kind);
+        let outcome = outcome.with_context(|| format!("\"{kind}\" never struck"))?;
+        ensure!(outcome.recoveries.len() == 1, "{}", report.rows());
+        // These last until a rival has written, and then the old holder writes too.
+        if matches!(kind, FaultKind::FreezeClient | FaultKind::Partition) {
+            ensure!(outcome.rejected > 0, "{}", report.rows());
+        }
+    }
+    Ok(())
+}
+
+/// On the embedded store, so that it needs no server.
+fn is_caught(bug: Bug, rule: Rule) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let plan = Plan {
+        kinds: vec![FaultKind::FreezeClient],
+        faults: 1,
+        acquisitions: 100,
+        bug: Some(bug),
+        ..Plan::short(Store::File, folder.path())
+    };
+    let report = run(&plan)?;
+    ensure!(report.stopped.is_none(), "{report}");
+    ensure!(!report.passed() && report.verdict.breaks(rule), "{report}");
+    // Nothing else is blamed. Without token checks, the lock itself still did its part.
+    let is_due = |found: &Violation| {
+        found.rule == rule || bug == Bug::SkewedTokens && found.rule == Rule::NoLostWrite
+    };
+    ensure!(report.verdict.violations.iter().all(is_due), "{report}");
+
+    let text = report.to_string();
+    ensure!(text.contains("seed 1") && text.contains(&format!("{rule:?}")));
+    let history = std::fs::read_to_string(report.file.context("no history was kept")?)?;
+    ensure!(!history.is_empty(), "the history is empty");
+    for line in history.lines() {
+        serde_json::from_str::<Entry>(line)?;
+    }
+    Ok(())
+}
