@@ -189,12 +189,18 @@ impl Holdings {
             let rest = self.owed.len().saturating_sub(KEYS_PER_FLIGHT);
             let keys = self.owed.iter().skip(rest);
             let sql = format!("DO {}", list(keys.map(|k| format!("RELEASE_LOCK({k})"))));
-            match self.connection.query(&sql).await {
+            let reply = match self.connection.query(&sql).await {
                 // A `KILL QUERY` that was meant for the statement before.
-                Err(Failure::Refused(1317, _)) => self.connection.query(sql).await?,
-                reply => reply?,
+                Err(Failure::Refused(1317, _)) => self.connection.query(sql).await,
+                reply => reply,
             };
-            self.owed.truncate(rest);
+            match reply {
+                Ok(_) => self.owed.truncate(rest),
+                // Even a refused statement restarts `wait_timeout`, so trying again would keep
+                // the locks for as long as the server refuses. Hanging up frees them.
+                Err(failure) if self.is_empty() => return Err(Failure::Broken(failure.error())),
+                Err(failure) => return Err(failure),
+            }
         }
         Ok(())
     }
