@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencelock_core::store::{Settings, StoreUrl};
+use fencelock_core::store::{Settings, StoreUrl, Tls};
 use fencelock_core::{Error, ErrorKind, Fault, Guarantees, Result};
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
@@ -14,9 +14,11 @@ const DEFAULT_MAX_CONNECTIONS: u16 = 16;
 pub(crate) const SHARED_CONNECTIONS: usize = 2;
 
 /// Everything that follows from the URL and the settings. It has no `Debug`, because that of
-/// `options` shows the password.
+/// `options` shows the password and the private key.
 pub(crate) struct Config {
     pub(crate) options: MySqlConnectOptions,
+    /// The same without the client's certificate, if there is one.
+    pub(crate) uncertified: Option<MySqlConnectOptions>,
     pub(crate) database: String,
     /// With `ttl` rounded up to the whole seconds that `wait_timeout` counts in.
     pub(crate) settings: Settings,
@@ -26,6 +28,7 @@ pub(crate) struct Config {
 impl Config {
     pub(crate) fn new(mut url: StoreUrl, mut settings: Settings) -> Result<Self> {
         let max_connections = url.take_parsed("max_connections")?;
+        let tls = Tls::take(&mut url, false)?;
         url.finish()?;
         let max_connections = usize::from(max_connections.unwrap_or(DEFAULT_MAX_CONNECTIONS));
         if max_connections <= SHARED_CONNECTIONS {
@@ -39,8 +42,15 @@ impl Config {
         settings.ttl = Duration::from_secs(whole_seconds(settings.ttl));
 
         let database = url.path.trim_start_matches('/').to_owned();
+        let mut options = connect_options(&url, &database, tls.as_ref())?;
+        let mut uncertified = None;
+        if let Some((cert, key)) = tls.and_then(|tls| tls.identity) {
+            uncertified = Some(options.clone());
+            options = (options.ssl_client_cert_from_pem(cert)).ssl_client_key_from_pem(key);
+        }
         Ok(Self {
-            options: connect_options(&url, &database)?,
+            options,
+            uncertified,
             database,
             settings,
             max_waiters,
@@ -74,7 +84,11 @@ pub(crate) fn whole_seconds(duration: Duration) -> u64 {
     (duration.as_secs()).saturating_add(u64::from(duration.subsec_nanos() > 0))
 }
 
-fn connect_options(url: &StoreUrl, database: &str) -> Result<MySqlConnectOptions> {
+fn connect_options(
+    url: &StoreUrl,
+    database: &str,
+    tls: Option<&Tls>,
+) -> Result<MySqlConnectOptions> {
     const FORM: &str = "write mysql://user[:password]@host[:port]/database";
     let [host] = url.hosts.as_slice() else {
         return Err(invalid(&format!(
@@ -93,13 +107,16 @@ fn connect_options(url: &StoreUrl, database: &str) -> Result<MySqlConnectOptions
     if user.contains('\0') || database.contains('\0') {
         return Err(invalid("the URL's user or database has a NUL character"));
     }
-    let options = MySqlConnectOptions::new()
+    let mut options = MySqlConnectOptions::new()
         .host(&host.name)
         .port(host.port.unwrap_or(DEFAULT_PORT))
         .username(user)
         .database(database)
         // The default would encrypt where it can, without verifying who answers.
-        .ssl_mode(MySqlSslMode::Disabled)
+        .ssl_mode(match tls {
+            Some(_) => MySqlSslMode::VerifyIdentity,
+            None => MySqlSslMode::Disabled,
+        })
         // These four would cost a round trip, for what `Connection::open` sets anyway.
         .pipes_as_concat(false)
         .no_engine_substitution(false)
@@ -107,6 +124,10 @@ fn connect_options(url: &StoreUrl, database: &str) -> Result<MySqlConnectOptions
         .set_names(false)
         // Every wait for a lock would be logged as a slow statement.
         .disable_statement_logging();
+    if let Some(ca) = tls.and_then(|tls| tls.ca.clone()) {
+        // sqlx trusts these beside the system's authorities, and has no way to leave those out.
+        options = options.ssl_ca_from_pem(ca);
+    }
     Ok(match &url.password {
         Some(password) => options.password(password.expose()),
         None => options,
@@ -145,6 +166,7 @@ mod tests {
             ("mysql://me@db/a%00b", 1000, "NUL"),
             ("mysql://me@db/app?max_connections=2", 1000, "at least 3"),
             ("mysql://me@db/app?max_connections=x", 1000, "invalid digit"),
+            ("mysql://me@db/app?tls_ca=no/such", 1000, "cannot read"),
             ("mysql://me@db/app?pool=3", 1000, "are max_connections"),
         ] {
             let error = config(url, ttl).err().unwrap();

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use fencelock_core::{Error, ErrorKind};
+use rustls::AlertDescription as Alert;
 use sqlx::mysql::MySqlDatabaseError;
 
 /// Why a flight failed.
@@ -45,7 +46,7 @@ impl From<sqlx::Error> for Failure {
         let from_server = (error.as_database_error())
             .and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>());
         let Some(refusal) = from_server else {
-            return Self::Broken(unavailable(error));
+            return Self::Broken(from_client(&error));
         };
         let number = refusal.number();
         let cause = format!("{} (error {number})", refusal.message());
@@ -57,12 +58,58 @@ impl From<sqlx::Error> for Failure {
     }
 }
 
+/// Tells a login that can never work from an outage.
+fn from_client(error: &sqlx::Error) -> Error {
+    match error {
+        sqlx::Error::Tls(cause) | sqlx::Error::Configuration(cause) => bad_tls(cause),
+        sqlx::Error::Protocol(cause) if cause.contains("plugin") && !cause.contains("packet") => {
+            let remedy = "give this user caching_sha2_password or mysql_native_password";
+            Error::new(ErrorKind::Unsupported, format!("{cause}; {remedy}"))
+        }
+        sqlx::Error::Io(io) => match io.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(tls) => from_tls(tls),
+            None => unavailable(error),
+        },
+        _ => unavailable(error),
+    }
+}
+
+fn from_tls(error: &rustls::Error) -> Error {
+    match error {
+        rustls::Error::AlertReceived(
+            Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRequired
+            | Alert::CertificateRevoked
+            | Alert::CertificateUnknown
+            | Alert::DecryptError
+            | Alert::UnknownCA
+            | Alert::UnsupportedCertificate,
+        ) => certificate_refused(error),
+        rustls::Error::InvalidCertificate(_)
+        | rustls::Error::PeerIncompatible(_)
+        | rustls::Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion) => {
+            bad_tls(error)
+        }
+        _ => unavailable(error),
+    }
+}
+
+fn bad_tls(cause: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidConfig, format!("TLS failed: {cause}"))
+}
+
+pub(crate) fn certificate_refused(cause: impl fmt::Display) -> Error {
+    let cause = format!("the server refuses the certificate in tls_cert: {cause}");
+    Error::new(ErrorKind::Denied, cause)
+}
+
 fn kind_of(number: u16) -> ErrorKind {
     match number {
         // Wrong credentials, or a host that may not connect.
         1045 | 1130 | 1698 => ErrorKind::Denied,
-        // An expired password or a locked account.
-        1820 | 1862 | 3118 | 4151 => ErrorKind::Denied,
+        // An expired password, or an account that is locked, by hand or after failed logins.
+        1820 | 1862 | 3118 | 3955 | 4150 | 4151 => ErrorKind::Denied,
         // A missing privilege.
         1044 | 1095 | 1142 | 1143 | 1227 => ErrorKind::Denied,
         // An unknown or impossible database, a token table with other columns, or TLS required.
@@ -75,4 +122,22 @@ fn kind_of(number: u16) -> ErrorKind {
 
 pub(crate) fn unavailable(cause: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Unavailable, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn login_method_that_the_client_lacks_is_no_outage() {
+        let kind = |cause: &str| from_client(&sqlx::Error::Protocol(cause.to_owned())).kind();
+        for cause in [
+            "unknown authentication plugin: client_ed25519",
+            "mysql_cleartext_plugin disabled",
+        ] {
+            assert_eq!(kind(cause), ErrorKind::Unsupported);
+        }
+        let garbled = "unexpected packet 0x07 for auth plugin 'sha256_password'";
+        assert_eq!(kind(garbled), ErrorKind::Unavailable);
+    }
 }

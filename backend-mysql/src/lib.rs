@@ -54,16 +54,18 @@ pub struct MySqlStore {
 impl MySqlStore {
     /// Connects to `mysql://user[:password]@host[:port]/database[?max_connections=16]`, and
     /// creates the token table in that database if it is missing. `ttl` is rounded up to whole
-    /// seconds.
+    /// seconds. The parameters of [`Tls`](fencelock_core::store::Tls) ask for TLS, but `tls_ca`
+    /// adds to the system's authorities rather than replacing them.
     ///
     /// Lock names belong to the whole server, and the token table to one database. So all clients
     /// that share a namespace must name the same database.
     ///
     /// # Errors
-    /// - [`ErrorKind::InvalidConfig`] for a bad URL or setting, an unknown database, a replica or
-    ///   a Galera node.
-    /// - [`ErrorKind::Denied`] for wrong credentials, or if the token table cannot be created or
-    ///   used. The message then has the statement for an administrator.
+    /// - [`ErrorKind::InvalidConfig`] for a bad URL or setting, an unknown database, a replica, a
+    ///   Galera node, or a server whose certificate fails.
+    /// - [`ErrorKind::Denied`] for wrong credentials or a refused client certificate, or if the
+    ///   token table cannot be created or used. The message then has the statement for an
+    ///   administrator.
     /// - [`ErrorKind::Unavailable`] if the server does not answer within `request_timeout`.
     pub async fn connect(url: StoreUrl, settings: Settings) -> Result<Self> {
         let description = url.to_string();

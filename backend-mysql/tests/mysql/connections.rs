@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fencelock_conformance::{Lab, eventually};
-use fencelock_core::store::{Answer, Life, Moment, Released, Renewed, Request};
+use fencelock_core::store::{Answer, Life, Moment, Released, Renewed, Request, Waited};
 use futures_util::FutureExt;
 use tokio::time::timeout;
 
@@ -84,6 +84,39 @@ pub(crate) async fn killed_connection_disturbs_and_its_claims_are_gone(lab: Lab)
     ));
     ensure!(sql.is_true(&format!("RELEASE_LOCK({key})")).await?);
     ensure!(client.cycle("a").await? > low);
+    Ok(())
+}
+
+pub(crate) async fn killed_waiter_is_gone_and_spares_other_locks(lab: Lab) -> Result<()> {
+    let (holder, client) = (Client::new(&lab).await?, Client::new(&lab).await?);
+    let mut sql = Sql::connect(&lab.url()).await?;
+    let (kept, _) = client.take("kept").await?;
+    let (held, low) = holder.take("a").await?;
+    let key = key(&lab, "a");
+    let find = format!(
+        "SELECT ID FROM information_schema.PROCESSLIST \
+         WHERE STATE = 'User lock' AND LOCATE({key}, INFO)"
+    );
+    for what in ["QUERY", "CONNECTION"] {
+        let claim = client.queue("a").await?;
+        let ids = sql.run(&find).await?;
+        ensure!(ids.len() == 1, "{ids:?}");
+        sql.run(&format!("KILL {what} {}", ids[0])).await?;
+        ensure!(timeout(DEADLINE, client.0.wait(&claim)).await?? == Waited::Gone);
+        ensure!(client.renew(&claim).await? == Renewed::Gone);
+        client.0.release(&[claim]).await.remove(0)?;
+    }
+
+    // A lock that was won by waiting goes with its own connection.
+    let won = client.queue("a").await?;
+    holder.release(&held).await?;
+    let middle = client.granted(&won).await?;
+    let next = holder.queue("a").await?;
+    sql.run(&format!("KILL IS_USED_LOCK({key})")).await?;
+    ensure!(low < middle && middle < holder.granted(&next).await?);
+    ensure!(client.renew(&won).await? == Renewed::Gone);
+    ensure!(client.renew(&kept).await? == Renewed::Alive(Life::Fresh));
+    ensure!(holder.is_busy("kept").await?);
     Ok(())
 }
 

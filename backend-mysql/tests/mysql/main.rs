@@ -2,6 +2,7 @@
 
 mod connections;
 mod names;
+mod security;
 mod servers;
 mod support;
 mod tokens;
@@ -11,8 +12,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use fencelock_conformance::{Source, Target};
+use fencelock_core::store::StoreUrl;
 use fencelock_mysql::MySqlStore;
-use fencelock_testbed::{Kind, Server};
+use fencelock_testbed::{Kind, MySqlTls, Server};
 
 /// Adds cases under the names of their functions. With a `Kind`, they start servers of their own.
 macro_rules! cases {
@@ -28,7 +30,19 @@ fn main() -> ExitCode {
     fencelock_conformance::run([
         target("mariadb", Kind::MariaDb),
         target("mysql", Kind::MySql),
+        secured_target(),
     ])
+}
+
+/// MySQL over TLS, as a user with a client certificate and the least privileges.
+fn secured_target() -> Target {
+    let source = Source::Start(Arc::new(|| {
+        Ok(Box::new(MySqlTls::start_with(Kind::MySql, SHOW_LOCKS)?))
+    }));
+    Target::new("mysql_tls", source, MySqlStore::connect).litter(|mut url: StoreUrl, namespace| {
+        (url.user, url.password) = (Some("root".to_owned()), None);
+        support::litter(url, namespace)
+    })
 }
 
 fn target(name: &'static str, kind: Kind) -> Target {
@@ -56,6 +70,7 @@ fn target(name: &'static str, kind: Kind) -> Target {
         batch_is_one_flight_and_rolls_back_only_what_was_busy,
         dropped_acquire_is_withdrawn_and_spares_other_locks,
         killed_connection_disturbs_and_its_claims_are_gone,
+        killed_waiter_is_gone_and_spares_other_locks,
         new_locks_pass_a_silent_connection,
         silent_holder_lasts_the_ttl_that_is_reported,
         ten_thousand_locks_share_one_connection,
@@ -70,8 +85,16 @@ fn target(name: &'static str, kind: Kind) -> Target {
         wrong_password_is_denied_and_the_right_one_works,
         missing_privilege_gives_a_statement_that_works,
         waiter_polls_when_the_server_refuses_a_connection,
+        full_server_is_unavailable_and_keeps_held_locks,
+        release_that_the_server_refuses_still_frees_the_lock,
         withdrawal_after_a_restart_interrupts_no_stranger,
         risky_settings_are_warned_of,
+    );
+    cases!(target, security: tls_never_falls_back_to_plain_text);
+    cases!(target, security(kind):
+        certificates_and_host_names_are_verified,
+        least_privileges_suffice_and_each_is_needed,
+        logins_work_while_the_password_cache_is_cold,
     );
     if kind == Kind::MariaDb {
         cases!(target, servers: galera_node_is_refused_with_the_reason);
@@ -79,12 +102,14 @@ fn target(name: &'static str, kind: Kind) -> Target {
     target
 }
 
-/// The usual source, with what the litter check needs: MariaDB does not show its locks by default.
+/// What the litter check needs: MariaDB does not show its locks by default.
+const SHOW_LOCKS: &[&str] = &[
+    "--performance-schema=ON",
+    "--performance-schema-instrument=wait/lock/metadata/sql/mdl=ON",
+];
+
+/// The usual source, with [`SHOW_LOCKS`].
 fn source(kind: Kind) -> Source {
-    const SHOW_LOCKS: &[&str] = &[
-        "--performance-schema=ON",
-        "--performance-schema-instrument=wait/lock/metadata/sql/mdl=ON",
-    ];
     match fencelock_testbed::source(kind) {
         Source::Start(_) => Source::Start(Arc::new(move || {
             Ok(Box::new(Server::start_with(kind, SHOW_LOCKS)?))

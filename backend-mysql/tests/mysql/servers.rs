@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Lab, eventually};
 use fencelock_core::ErrorKind;
-use fencelock_core::store::{Secret, StoreUrl};
+use fencelock_core::store::{Life, Renewed, Secret, StoreUrl};
 use fencelock_testbed::Kind;
 use futures_util::future::try_join_all;
 
@@ -12,7 +12,7 @@ use crate::support::{Client, Sql, refusal, restart, start};
 const PASSWORD: &str = "p@ss/word";
 
 /// Creates the user `app`, with the privileges that locking needs once the table is there.
-async fn limited_user(url: &StoreUrl, limits: &str) -> Result<StoreUrl> {
+pub(crate) async fn limited_user(url: &StoreUrl, limits: &str) -> Result<StoreUrl> {
     let create = format!(
         "CREATE USER app IDENTIFIED BY '{PASSWORD}' {limits}; \
          GRANT SELECT, INSERT, UPDATE ON fencelock.* TO app"
@@ -138,6 +138,74 @@ pub(crate) async fn waiter_polls_when_the_server_refuses_a_connection(
     holder.release(&held).await?;
     ensure!(client.granted(&claim).await? > low);
     Ok(())
+}
+
+pub(crate) async fn full_server_is_unavailable_and_keeps_held_locks(
+    lab: Lab,
+    kind: Kind,
+) -> Result<()> {
+    let (_server, root) = start(kind, &["--max-connections=10"]).await?;
+    Client::at(&lab, root.clone()).await?.0.close().await;
+    // The server keeps one more connection for administrators.
+    let url = limited_user(&root, "").await?;
+    let holder = Client::at(&lab, url.clone()).await?;
+    let client = Client::at(&lab, url.clone()).await?;
+    let (kept, _) = client.take("kept").await?;
+    let (held, low) = holder.take("a").await?;
+    let mut crowd = Vec::new();
+    while crowd.len() < 8 {
+        // Refused for as long as the server still counts a connection that has closed.
+        crowd.extend(Sql::connect(&url).await.ok());
+    }
+
+    let error = refusal(&lab, url.clone()).await?;
+    ensure!(error.kind() == ErrorKind::Unavailable, "{error}");
+    ensure!(error.cause().contains("Too many connections"), "{error}");
+    client.cycle("free").await?;
+    client.release(&client.queue("a").await?).await?;
+    let claim = client.queue("a").await?;
+    holder.release(&held).await?;
+    ensure!(client.granted(&claim).await? > low);
+    ensure!(client.renew(&kept).await? == Renewed::Alive(Life::Fresh));
+    ensure!(holder.is_busy("kept").await?);
+
+    // A waiter that began by polling joins the server's queue once there is room.
+    let claim = holder.queue("kept").await?;
+    drop(crowd);
+    eventually("the waiter has a connection", || async {
+        let waits = "COUNT(*) FROM information_schema.PROCESSLIST WHERE STATE = 'User lock'";
+        match Sql::connect(&url).await {
+            Ok(mut sql) => sql.is_true(waits).await,
+            Err(_) => Ok(false),
+        }
+    })
+    .await?;
+    client.release(&kept).await?;
+    holder.granted(&claim).await?;
+    Client::at(&lab, url).await?.cycle("free").await.map(drop)
+}
+
+pub(crate) async fn release_that_the_server_refuses_still_frees_the_lock(
+    lab: Lab,
+    kind: Kind,
+) -> Result<()> {
+    let (_server, root) = start(kind, &[]).await?;
+    let other = Client::at(&lab, root.clone()).await?;
+    let url = limited_user(&root, "WITH MAX_QUERIES_PER_HOUR 40").await?;
+    let client = Client::at(&lab, url).await?;
+    let (held, _) = client.take("a").await?;
+    eventually("the user's queries are spent", || async {
+        Ok(client.renew(&held).await.is_err())
+    })
+    .await?;
+    ensure!(other.is_busy("a").await?);
+
+    client.0.release(&[held]).await;
+    eventually("the lock is free though its client lives on", || async {
+        client.0.renew(&[]).await;
+        Ok(!other.is_busy("a").await?)
+    })
+    .await
 }
 
 pub(crate) async fn withdrawal_after_a_restart_interrupts_no_stranger(

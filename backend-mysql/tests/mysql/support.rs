@@ -66,15 +66,23 @@ pub(crate) async fn start(kind: Kind, flags: &'static [&str]) -> Result<(Server,
     Ok((server, url))
 }
 
-pub(crate) async fn restart(mut server: Server) -> Result<Server> {
+pub(crate) async fn restart<S>(mut server: S) -> Result<S>
+where
+    S: fencelock_conformance::Server + 'static,
+{
     tokio::task::spawn_blocking(move || server.restart().map(|()| server)).await?
 }
 
 pub(crate) fn with_max_connections(url: &StoreUrl, max: usize) -> Result<StoreUrl> {
-    let mut bounded: StoreUrl = format!("{url}?max_connections={max}").parse()?;
-    bounded.user = url.user.clone();
-    bounded.password = url.password.clone();
-    Ok(bounded)
+    with_query(url, &format!("max_connections={max}"))
+}
+
+/// The same server and user, with these parameters alone.
+pub(crate) fn with_query(url: &StoreUrl, query: &str) -> Result<StoreUrl> {
+    let mut changed: StoreUrl = format!("{url}?{query}").parse()?;
+    changed.user = url.user.clone();
+    changed.password = url.password.clone();
+    Ok(changed)
 }
 
 /// The SQL literal for a plain name in the case's namespace.
