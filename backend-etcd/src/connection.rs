@@ -55,6 +55,17 @@ impl Members {
         self.config.members.len()
     }
 
+    /// A connection of its own to one member.
+    pub(crate) fn open(&self, index: usize) -> Arc<Connection> {
+        Connection::new(&self.config, index, self.slow)
+    }
+
+    /// Makes a connection from [`open`](Self::open) the one in use.
+    pub(crate) fn settle_on(&self, index: usize, connection: Arc<Connection>) {
+        let mut current = locked(&self.current);
+        (current.index, current.connection) = (index, connection);
+    }
+
     /// The connection to use now. Once one has failed, that is a new one to the next member.
     pub(crate) fn connection(&self) -> Arc<Connection> {
         let mut current = locked(&self.current);

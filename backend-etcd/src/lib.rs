@@ -30,6 +30,8 @@ use fencelock_core::store::{
     StoreUrl, Waited, async_trait,
 };
 use fencelock_core::{Guarantees, Holder, Result, Store};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -270,19 +272,32 @@ fn guarantees() -> Guarantees {
     guarantees
 }
 
-/// Asks each member in turn. They share `request_timeout`, so a silent one leaves time for the rest.
+/// Asks each member in turn, within one `request_timeout`. The next is asked when one fails or has
+/// used its share of the time, but a slow one may still answer first.
 async fn first_lease(members: &Members, keys: &Keys, settings: &Settings) -> Reply<Lease> {
     let deadline = Moment::now() + settings.request_timeout;
-    let mut causes = Vec::new();
-    for untried in (1..=members.count()).rev() {
-        let share = deadline.since(Moment::now()) / u32::try_from(untried).unwrap_or(u32::MAX);
-        let connection = members.connection();
-        match timeout(share, Lease::grant(&connection, keys, settings.ttl)).await {
-            Ok(Err(Failure::Outage(cause))) => causes.push(cause),
-            Ok(reply) => return reply,
-            Err(_) => causes.push(format!("no answer within {share:.1?}")),
+    let (mut attempts, mut causes) = (FuturesUnordered::new(), Vec::new());
+    for index in 0..members.count() {
+        attempts.push(async move {
+            let connection = members.open(index);
+            let lease = Lease::grant(&connection, keys, settings.ttl).await?;
+            members.settle_on(index, connection);
+            Ok(lease)
+        });
+        let untried = u32::try_from(members.count() - index).unwrap_or(u32::MAX);
+        let turn_ends = Moment::now() + deadline.since(Moment::now()) / untried;
+        while let Ok(Some(reply)) = timeout(turn_ends.since(Moment::now()), attempts.next()).await {
+            match reply {
+                Err(Failure::Outage(cause)) => causes.push(cause),
+                reply => return reply,
+            }
+            if untried > 1 {
+                break;
+            }
         }
-        connection.abandon();
+    }
+    if !attempts.is_empty() {
+        causes.push(format!("no answer within {:?}", settings.request_timeout));
     }
     Err(Failure::Outage(causes.join("; ")))
 }

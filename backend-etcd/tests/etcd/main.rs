@@ -60,6 +60,7 @@ fn main() -> ExitCode {
         leases::sweep_leaves_an_acquire_in_flight_alone,
         leases::renewal_finds_one_removed_and_one_stray_key_among_100_000,
         members::connect_passes_over_a_dead_or_silent_member,
+        members::connect_still_hears_a_member_that_was_slow,
         members::dead_member_fails_one_call,
         members::second_report_of_one_stall_does_not_lead_back_to_it,
         members::credentials_are_used_and_never_shown,

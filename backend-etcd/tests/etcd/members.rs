@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencelock_conformance::{Lab, Link};
+use fencelock_conformance::{Lab, Link, eventually};
 use fencelock_core::store::{Secret, StoreUrl};
 use fencelock_core::{ErrorKind, Store};
 use fencelock_etcd::EtcdStore;
@@ -33,6 +33,20 @@ pub(crate) async fn connect_passes_over_a_dead_or_silent_member(lab: Lab) -> Res
         ensure!(error.to_string().contains(&url.to_string()), "{error}");
     }
     Ok(())
+}
+
+pub(crate) async fn connect_still_hears_a_member_that_was_slow(lab: Lab) -> Result<()> {
+    let (first, second, url) = two_members(&lab).await?;
+    first.stall();
+    second.stall();
+    let (store, asked) = tokio::join!(EtcdStore::connect(url, lab.settings()), async {
+        let asked = || async { Ok(second.connections() > 0) };
+        let asked = eventually("the second member is asked", asked).await;
+        first.heal();
+        asked
+    });
+    asked?;
+    soon(hold(&store?, "a")).await?.map(drop)
 }
 
 pub(crate) async fn dead_member_fails_one_call(lab: Lab) -> Result<()> {
