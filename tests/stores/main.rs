@@ -1,7 +1,9 @@
-//! The facade on real stores: the flash sale, and switching a fleet from one store to another.
+//! The facade on real stores: the flash sale, switching a fleet from one store to another, and
+//! the table of guarantees in the manual.
 
 #[path = "../../examples/flash_sale/main.rs"]
 mod flash_sale;
+mod manual;
 mod sale;
 mod switching;
 
@@ -17,6 +19,7 @@ fn main() -> Result<ExitCode> {
         return flash_sale::main().map(|()| ExitCode::SUCCESS);
     }
     let mut trials = vec![
+        trial("manual::embedded", manual::matches_the_embedded_store),
         trial(
             "flash_sale::embedded",
             sale::sells_exactly_the_stock_by_default,
@@ -31,6 +34,8 @@ fn main() -> Result<ExitCode> {
     for kind in Kind::ALL {
         let name = format!("flash_sale::{}", kind.to_string().to_lowercase());
         trials.push(trial(&name, move || sale::sells_exactly_the_stock_on(kind)));
+        let name = name.replace("flash_sale", "manual");
+        trials.push(trial(&name, move || manual::matches_the_server(kind)));
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }

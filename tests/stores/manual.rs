@@ -1,0 +1,64 @@
+use anyhow::{Result, ensure};
+use fencelock::Guarantees;
+use fencelock_conformance::skip;
+use fencelock_testbed::Kind;
+use humantime::format_duration;
+
+const PAGE: &str = include_str!("../../docs/guarantees.md");
+
+pub(crate) fn matches_the_server(kind: Kind) -> Result<()> {
+    let (url, _server) = crate::serve(kind)?;
+    match kind {
+        Kind::MariaDb | Kind::MySql => check_row("MySQL, MariaDB", &url),
+        _ => check_row(&kind.to_string(), &url),
+    }
+}
+
+pub(crate) fn matches_the_embedded_store() -> Result<()> {
+    if !cfg!(feature = "file") {
+        return Err(skip("this needs `--features file`"));
+    }
+    let folder = tempfile::tempdir()?;
+    check_row("file", &format!("file://{}", folder.path().display()))
+}
+
+fn check_row(store: &str, url: &str) -> Result<()> {
+    let locks = tokio::runtime::Runtime::new()?.block_on(fencelock::connect(url))?;
+    let row = format!("| {store} | {} |", cells(&locks.guarantees()).join(" | "));
+    ensure!(
+        PAGE.lines().any(|line| line == row),
+        "the page lacks the row\n{row}"
+    );
+    Ok(())
+}
+
+fn cells(declared: &Guarantees) -> [String; 5] {
+    let list = |items: Vec<String>| match items.is_empty() {
+        true => "none".to_owned(),
+        false => items.join(", "),
+    };
+    let ordered = declared.max_ordered_waiters;
+    let exceptions = [
+        declared
+            .tokens_rest_on_clock
+            .then(|| "tokens rest on the server's clock".into()),
+        ordered.map(|count| format!("order for {count} waiters of a client")),
+        (!declared.frozen_waiters_expire_together).then(|| "a `ttl` for each frozen waiter".into()),
+        (!declared.lists_names).then(|| "no `list`".into()),
+        (!declared.forces_unlock).then(|| "no `force_unlock`".into()),
+        (!declared.detailed_status).then(|| "`status` tells only held or free".into()),
+    ];
+    [
+        declared.reach.to_string(),
+        format_duration(declared.min_ttl).to_string(),
+        format_duration(declared.expiry_slack).to_string(),
+        list(
+            declared
+                .token_only_under
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        ),
+        list(exceptions.into_iter().flatten().collect()),
+    ]
+}
