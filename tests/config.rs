@@ -191,6 +191,8 @@ async fn unusable_files_are_refused() -> Result<()> {
             .await?
             .contains("no/such.toml: cannot read")
     );
+    let misplaced = refusal(Config::from_file("redis://:hunter2@db")).await?;
+    assert!(misplaced.contains("found a URL"), "{misplaced}");
     Ok(())
 }
 

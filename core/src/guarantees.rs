@@ -18,7 +18,8 @@ pub struct Guarantees {
     pub expiry_slack: Duration,
     /// The faults under which two guards can both seem held, so that only the token protects.
     pub token_only_under: Vec<Fault>,
-    /// After the store loses data, tokens keep rising only if its clock has not gone back.
+    /// Once the store has lost or forgotten a name's last number, tokens keep rising only if its
+    /// clock has not gone back.
     pub tokens_rest_on_clock: bool,
     /// How many of one client's waiters can stand in the store's queue at once, counting each
     /// lock that it won by waiting and still holds. Further ones poll, in no promised order.

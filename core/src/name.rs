@@ -81,7 +81,8 @@ impl Namespace {
         let fault = if namespace.len() > Self::MAX_LEN {
             format!("has more than {} bytes", Self::MAX_LEN)
         } else if namespace.contains(':') {
-            format!("{namespace:?} has a `:`, which separates it from the lock's name")
+            // It is not repeated, since it may be a URL with a password, given in the wrong place.
+            "has a `:`, which separates it from the lock's name".to_owned()
         } else if namespace.contains(char::is_control) {
             format!("{namespace:?} has a control character")
         } else if !namespace.is_empty() && parts.any(|part| matches!(part, "" | "." | "..")) {

@@ -87,9 +87,6 @@ impl Value {
             // Empty, so that `mirror = "${MIRROR}"` can turn it off.
             Key::Mirror if text.is_empty() => Self::Text(String::new()),
             Key::Mirror => Self::Url(text.parse()?),
-            Key::Namespace if text.contains('@') && text.contains(':') => {
-                return Err(invalid("namespace has a `:`, and looks like a URL"));
-            }
             Key::Namespace => Self::Namespace(Namespace::new(text)?),
             Key::Ttl | Key::RequestTimeout => Self::Duration(parse_duration(text)?),
             Key::Label | Key::PasswordFile => Self::Text(text.to_owned()),

@@ -104,6 +104,10 @@ pub(super) fn read_password(path: &Path) -> Result<String> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
+    if path.to_string_lossy().contains("://") {
+        // It is not repeated, since it may hold a password.
+        return Err(invalid("expected the path of a file, and found a URL"));
+    }
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
