@@ -9,8 +9,9 @@ const PAGE: &str = include_str!("../../docs/guarantees.md");
 pub(crate) fn matches_the_server(kind: Kind) -> Result<()> {
     let (url, _server) = crate::serve(kind)?;
     match kind {
+        Kind::Redis | Kind::Valkey => check_row("Redis, Valkey", &url),
         Kind::MariaDb | Kind::MySql => check_row("MySQL, MariaDB", &url),
-        _ => check_row(&kind.to_string(), &url),
+        Kind::Etcd | Kind::ZooKeeper => check_row(&kind.to_string(), &url),
     }
 }
 
