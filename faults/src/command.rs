@@ -54,6 +54,7 @@ pub fn command(arguments: impl IntoIterator<Item = OsString>, folder: &Path) -> 
             acquisitions: arguments.acquisitions.get(),
             ttl: arguments.ttl,
             patience: short.patience.max(arguments.ttl.saturating_mul(10)),
+            shows_progress: true,
             ..short
         }
     };

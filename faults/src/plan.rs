@@ -33,6 +33,8 @@ pub struct Plan {
     pub ttl: Duration,
     /// How long anything may take that must happen. It tells stuck from slow, on a busy machine.
     pub patience: Duration,
+    /// Whether to print a line after each round of faults.
+    pub shows_progress: bool,
     /// A bug to plant.
     pub bug: Option<Bug>,
     /// Where the history of a failed run goes.
@@ -51,6 +53,7 @@ impl Plan {
             acquisitions: 200,
             ttl: Duration::from_secs(2),
             patience: Duration::from_secs(60),
+            shows_progress: false,
             bug: None,
             folder: folder.into(),
         }

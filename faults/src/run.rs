@@ -31,7 +31,7 @@ const RETRY: Duration = Duration::from_millis(50);
 /// If it cannot begin, which is a skip when servers are not provided. Whatever goes wrong later is
 /// in the report.
 pub fn run(plan: &Plan) -> Result<Report> {
-    let runtime = (Builder::new_multi_thread().worker_threads(1).enable_all()).build()?;
+    let runtime = new_runtime()?;
     let mut deployment = plan.store.start()?;
     let url = deployment.url();
     let locks = runtime.block_on(connect(&url, plan))?;
@@ -41,7 +41,9 @@ pub fn run(plan: &Plan) -> Result<Report> {
     let mut links = Vec::new();
     if plan.store.has_links() {
         for _ in 0..WORKERS {
-            links.push(runtime.block_on(Link::open(&url.parse()?))?);
+            // On a busy machine, one thread for all proxies would be a fault that nobody planned.
+            let runtime = new_runtime()?;
+            links.push((runtime.block_on(Link::open(&url.parse()?))?, runtime));
         }
     }
     let resource = Resource::new(!matches!(
@@ -86,6 +88,10 @@ pub fn run(plan: &Plan) -> Result<Report> {
     Report::new(plan, expectations, verdict, played.err(), history, took)
 }
 
+fn new_runtime() -> Result<Runtime> {
+    Ok((Builder::new_multi_thread().worker_threads(1).enable_all()).build()?)
+}
+
 /// A client of the runner's own, which no proxy disturbs.
 async fn connect(url: &str, plan: &Plan) -> Result<Locks> {
     let (config, start) = (Config::from_url(url)?.with_ttl(plan.ttl), Instant::now());
@@ -110,7 +116,7 @@ pub(crate) struct Stage<'a> {
     pub(crate) journal: Arc<Journal>,
     pub(crate) workers: Vec<WorkerProcess>,
     /// One for each worker, or none.
-    links: Vec<Link>,
+    links: Vec<(Link, Runtime)>,
     url: String,
     seeds: Rng,
     rest: Duration,
@@ -134,7 +140,7 @@ impl Stage<'_> {
             self.workers.push(process);
         }
         self.await_work()?;
-        let mut planned = 0;
+        let (mut planned, start) = (0, Instant::now());
         for round in schedule::rounds(self.plan) {
             planned += round.faults();
             // A tenth ahead, since the last rounds may be outages.
@@ -147,6 +153,11 @@ impl Stage<'_> {
                 }
             }
             self.await_work()?;
+            if self.plan.shows_progress {
+                let (store, faults) = (self.plan.store, self.faults);
+                let (time, guards) = (start.elapsed().as_secs(), self.journal.facts().acquisitions);
+                eprintln!("{store}: {time} s, {faults} faults, {guards} acquisitions ({round})");
+            }
         }
         Ok(())
     }
@@ -183,7 +194,7 @@ impl Stage<'_> {
 
     pub(crate) fn start_worker(&mut self, worker: usize) -> Result<WorkerProcess> {
         let mut url = self.url.clone();
-        if let Some(link) = self.links.get(worker) {
+        if let Some((link, _)) = self.links.get(worker) {
             let direct = url.parse::<StoreUrl>()?.hosts;
             let hosts = |hosts: &[Host]| hosts.iter().map(ToString::to_string).collect::<Vec<_>>();
             // Each worker prefers another node, so that some start on the leader and some do not.
@@ -207,7 +218,7 @@ impl Stage<'_> {
     }
 
     pub(crate) fn link(&self, worker: usize) -> Result<&Link> {
-        let link = self.links.get(worker);
+        let link = self.links.get(worker).map(|(link, _)| link);
         link.with_context(|| format!("{} has no proxy", self.plan.store))
     }
 

@@ -1,5 +1,7 @@
 //! From a seed to the faults, in rounds. A round begins when work has resumed after the last.
 
+use std::fmt;
+
 use fastrand::Rng;
 use fencelock_conformance::history::{FaultKind, Style};
 
@@ -36,6 +38,18 @@ impl Round {
         match self {
             Self::Clients(faults) => faults.len(),
             Self::Servers(..) => 1,
+        }
+    }
+}
+
+impl fmt::Display for Round {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Clients(faults) => {
+                let kinds: Vec<_> = faults.iter().map(|(kind, _)| kind.to_string()).collect();
+                f.write_str(&kinds.join(", "))
+            }
+            Self::Servers(kind, ..) => kind.fmt(f),
         }
     }
 }

@@ -16,12 +16,13 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::runner::{Runner, record, say};
-use self::turn::Request;
+use self::turn::{Request, Turn};
 use crate::Bug;
 use crate::plan::{NAMES, name};
 use crate::protocol::{Errand, FromWorker, ROLE, Role};
 
 const TASKS: usize = 3;
+const MOST_DOUBLINGS: u32 = 7;
 const RETRY: Duration = Duration::from_millis(50);
 
 struct Worker {
@@ -98,21 +99,29 @@ async fn connect(role: &Role) -> Result<Locks> {
 
 impl Worker {
     async fn roam(self: Arc<Self>, mut rng: Rng) {
+        // A cancelled request still costs the store work, so short waits alone would swamp a slow
+        // one for good. Longer waits shed that load, and unlike longer rests delay no recovery.
+        let mut doublings = 0;
         while !self.runner.is_finishing() {
             let first = rng.usize(..NAMES);
-            let request = self.draw(&mut rng, first);
-            if rng.u8(..5) == 0 {
+            let request = self.draw(&mut rng, first, doublings);
+            let second = self.draw(&mut rng, first, doublings);
+            let outcome = if rng.u8(..5) == 0 {
                 // Two tasks of one client, which may hand the lock to each other.
-                let second = self.draw(&mut rng, first);
-                tokio::join!(self.turn(&request), self.turn(&second));
+                tokio::join!(self.turn(&request), self.turn(&second)).0
             } else {
-                self.turn(&request).await;
-            }
+                self.turn(&request).await
+            };
+            doublings = match outcome {
+                Turn::Wrote => doublings / 2,
+                Turn::Busy => MOST_DOUBLINGS.min(doublings + 1),
+                Turn::Failed => MOST_DOUBLINGS,
+            };
             sleep(self.runner.rest().mul_f64(0.5 + rng.f64())).await;
         }
     }
 
-    fn draw(&self, rng: &mut Rng, first: usize) -> Request {
+    fn draw(&self, rng: &mut Rng, first: usize, doublings: u32) -> Request {
         let style = Style::ALL[rng.usize(..Style::ALL.len())];
         let others = if style == Style::Multi { 2 } else { 0 };
         let mut names = vec![name(first)];
@@ -121,10 +130,10 @@ impl Worker {
             style,
             names,
             // Mostly short, so that waits are cancelled often and a blocked name stops nobody.
-            wait: match rng.u8(..100) {
-                0 => Some(self.role.ttl),
-                1..15 if style != Style::Fair => None,
-                _ => Some(Duration::from_millis(rng.u64(10..100))),
+            wait: match (rng.u8(..100), rng.u64(10..100)) {
+                (0, _) => Some(self.role.ttl),
+                (1..15, _) if style != Style::Fair => None,
+                (_, millis) => Some(Duration::from_millis(millis << doublings)),
             },
             pause: Duration::from_millis(rng.u64(..5)),
             unlocks: rng.u8(..4) != 0,
@@ -145,7 +154,7 @@ impl Worker {
             unlocks: true,
             errand: Some(errand),
         };
-        while !self.turn(&request).await && !self.runner.is_finishing() {
+        while self.turn(&request).await != Turn::Wrote && !self.runner.is_finishing() {
             sleep(RETRY).await;
         }
     }

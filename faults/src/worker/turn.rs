@@ -25,6 +25,14 @@ pub(super) struct Request {
     pub(super) errand: Option<Errand>,
 }
 
+#[derive(PartialEq)]
+pub(super) enum Turn {
+    /// It came as far as writing, whatever the resource said to that.
+    Wrote,
+    Busy,
+    Failed,
+}
+
 enum Holding {
     One(Guard),
     Many(MultiGuard),
@@ -49,13 +57,13 @@ impl Holding {
 }
 
 impl Worker {
-    /// Returns whether it got as far as writing.
-    pub(super) async fn turn(&self, request: &Request) -> bool {
+    pub(super) async fn turn(&self, request: &Request) -> Turn {
         let mut holding = match self.acquire(request).await {
             Ok(holding) => holding,
+            Err(error) if error.kind() == ErrorKind::Busy => return Turn::Busy,
             Err(error) => {
                 self.note(&error);
-                return false;
+                return Turn::Failed;
             }
         };
         let (guard, tokens) = (self.new_guard_id(), holding.tokens());
@@ -112,7 +120,7 @@ impl Worker {
         self.glance(guard, &holding);
         let outcome = self.release(holding, request.unlocks).await;
         record(Event::Released { guard, outcome });
-        writes
+        if writes { Turn::Wrote } else { Turn::Failed }
     }
 
     async fn acquire(&self, request: &Request) -> fencelock::Result<Holding> {
@@ -181,7 +189,6 @@ impl Worker {
     /// No fault accounts for any other kind of error.
     fn note(&self, error: &Error) {
         match error.kind() {
-            ErrorKind::Busy => {}
             ErrorKind::Unavailable | ErrorKind::Lost => record(Event::Failed {
                 worker: self.role.worker,
                 error: error.to_string(),
