@@ -17,8 +17,6 @@ pub(crate) const SHARED_CONNECTIONS: usize = 2;
 /// `options` shows the password and the private key.
 pub(crate) struct Config {
     pub(crate) options: MySqlConnectOptions,
-    /// The same without the client's certificate, if there is one.
-    pub(crate) uncertified: Option<MySqlConnectOptions>,
     pub(crate) database: String,
     /// With `ttl` rounded up to the whole seconds that `wait_timeout` counts in.
     pub(crate) settings: Settings,
@@ -42,15 +40,8 @@ impl Config {
         settings.ttl = Duration::from_secs(whole_seconds(settings.ttl));
 
         let database = url.path.trim_start_matches('/').to_owned();
-        let mut options = connect_options(&url, &database, tls.as_ref())?;
-        let mut uncertified = None;
-        if let Some((cert, key)) = tls.and_then(|tls| tls.identity) {
-            uncertified = Some(options.clone());
-            options = (options.ssl_client_cert_from_pem(cert)).ssl_client_key_from_pem(key);
-        }
         Ok(Self {
-            options,
-            uncertified,
+            options: connect_options(&url, &database, tls)?,
             database,
             settings,
             max_waiters,
@@ -87,7 +78,7 @@ pub(crate) fn whole_seconds(duration: Duration) -> u64 {
 fn connect_options(
     url: &StoreUrl,
     database: &str,
-    tls: Option<&Tls>,
+    tls: Option<Tls>,
 ) -> Result<MySqlConnectOptions> {
     const FORM: &str = "write mysql://user[:password]@host[:port]/database";
     let [host] = url.hosts.as_slice() else {
@@ -124,7 +115,11 @@ fn connect_options(
         .set_names(false)
         // Every wait for a lock would be logged as a slow statement.
         .disable_statement_logging();
-    if let Some(ca) = tls.and_then(|tls| tls.ca.clone()) {
+    let Tls { ca, identity, .. } = tls.unwrap_or_default();
+    if let Some((cert, key)) = identity {
+        options = (options.ssl_client_cert_from_pem(cert)).ssl_client_key_from_pem(key);
+    }
+    if let Some(ca) = ca {
         // sqlx trusts these beside the system's authorities, and has no way to leave those out.
         options = options.ssl_ca_from_pem(ca);
     }

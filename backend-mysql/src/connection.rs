@@ -1,13 +1,12 @@
 //! One connection to the server, set up so that none of the server's defaults matter.
 
-use std::io;
 use std::str::FromStr;
 
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, Row as _};
 
 use crate::config::{Config, whole_seconds};
-use crate::error::{Failure, certificate_refused};
+use crate::error::Failure;
 use crate::keys::Key;
 
 /// A row of a reply. Everything is read as text, since the two servers differ in column types.
@@ -31,7 +30,7 @@ pub(crate) struct Connection(MySqlConnection);
 impl Connection {
     /// Connects, and takes `marker`.
     pub(crate) async fn open(config: &Config, marker: &Key) -> Result<Self, Failure> {
-        let mut connection = Self(log_in(config).await?);
+        let mut connection = Self(config.options.connect().await?);
         let ttl = config.settings.ttl.as_secs();
         let blocked = whole_seconds(config.settings.request_timeout).min(ttl);
         // The three `ttl`s free the locks of a client that falls silent between, or in the middle
@@ -66,28 +65,4 @@ impl Connection {
             tracing::debug!(%error, "a MySQL connection did not close cleanly");
         }
     }
-}
-
-/// In TLS 1.3 a server refuses a certificate after the client's handshake is done, and its reset
-/// can fail the client's next write before the reason is read. So the certificate is also to
-/// blame if the server resets two logins with it, and between them answers one without.
-async fn log_in(config: &Config) -> Result<MySqlConnection, Failure> {
-    let (error, uncertified) = match (config.options.connect().await, &config.uncertified) {
-        (Err(error), Some(uncertified)) if is_reset(&error) => (error, uncertified),
-        (outcome, _) => return Ok(outcome?),
-    };
-    match uncertified.connect().await.map_err(Failure::from) {
-        Ok(connection) => Connection(connection).close().await,
-        Err(Failure::Refused(1045, _)) => {}
-        Err(_) => return Err(error.into()),
-    }
-    match config.options.connect().await {
-        Err(error) if is_reset(&error) => Err(Failure::Broken(certificate_refused(error))),
-        outcome => Ok(outcome?),
-    }
-}
-
-fn is_reset(error: &sqlx::Error) -> bool {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset};
-    matches!(error, sqlx::Error::Io(io) if matches!(io.kind(), BrokenPipe | ConnectionReset))
 }

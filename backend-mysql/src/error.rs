@@ -99,7 +99,7 @@ fn bad_tls(cause: impl fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidConfig, format!("TLS failed: {cause}"))
 }
 
-pub(crate) fn certificate_refused(cause: impl fmt::Display) -> Error {
+fn certificate_refused(cause: impl fmt::Display) -> Error {
     let cause = format!("the server refuses the certificate in tls_cert: {cause}");
     Error::new(ErrorKind::Denied, cause)
 }

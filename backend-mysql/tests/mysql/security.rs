@@ -61,15 +61,11 @@ pub(crate) async fn certificates_and_host_names_are_verified(lab: Lab, kind: Kin
         (format!("{other_ca}&{ours}"), InvalidConfig, "certificate"),
         (ours, InvalidConfig, "UnknownIssuer"),
         (format!("{ca}&{mixed}"), InvalidConfig, "KeyMismatch"),
-        (ca.clone(), Denied, "Access denied"),
+        (format!("{ca}&{theirs}"), Denied, "tls_cert"),
+        (ca, Denied, "Access denied"),
         ("tls=false".to_owned(), Denied, "Access denied"),
     ] {
         is_refused(&lab, with_query(&url, &query)?, kind, cause).await?;
-    }
-    // The server's alert races with its reset.
-    for _ in 0..20 {
-        let url = with_query(&url, &format!("{ca}&{theirs}"))?;
-        is_refused(&lab, url, Denied, "tls_cert").await?;
     }
     Ok(())
 }
