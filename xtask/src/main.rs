@@ -2,6 +2,7 @@
 
 mod command;
 mod install;
+mod interop;
 mod lint;
 mod test;
 #[path = "../../testbed/src/tether.rs"]
@@ -16,6 +17,8 @@ Usage: cargo xtask COMMAND
 
   test [-- ARGS]  install the servers and run every test; ARGS go to the test programs
   faults [ARGS]   install the servers and make the long fault runs; --help lists the ARGS
+  interop [-- ARGS]
+                  build other libraries' lock clients, and test that they share locks with ours
   lint            rustfmt, clippy and rustdoc, with warnings denied
   env             install the servers and print the variables that let `cargo test` start them,
                   for: eval \"$(cargo xtask env)\"";
@@ -37,6 +40,8 @@ fn run() -> Result<ExitCode> {
         ["test"] => return test::run(&[]),
         ["test", "--", rest @ ..] => return test::run(rest),
         ["faults", rest @ ..] => return test::faults(rest),
+        ["interop"] => return interop::run(&[]),
+        ["interop", "--", rest @ ..] => return interop::run(rest),
         ["lint"] => lint::run()?,
         ["env"] => test::print_environment()?,
         ["help" | "--help" | "-h"] => println!("{USAGE}"),

@@ -18,6 +18,7 @@ use crate::command::{cargo, output, quote};
 use crate::install::{self, Kit};
 use crate::tether::{Group, Sweeper};
 
+pub(crate) const FAILED: u8 = 1;
 const POLL: Duration = Duration::from_millis(50);
 const SHARED_MEMORY: &str = "/dev/shm";
 const ROOMY_KIB: u64 = 4 << 20;
@@ -34,7 +35,18 @@ pub(crate) fn faults(args: &[&str]) -> Result<ExitCode> {
 fn cargo_test(cargo_args: &[&str], test_args: &[&str]) -> Result<ExitCode> {
     let kit = install::kit()?;
     kit.warn_of_gaps();
+    let code = cargo_test_on(&kit, cargo_args, test_args, &[])?;
+    kit.warn_of_gaps();
+    Ok(ExitCode::from(code))
+}
 
+/// Returns 0, [`FAILED`], or 128 plus the signal that interrupted it.
+pub(crate) fn cargo_test_on(
+    kit: &Kit,
+    cargo_args: &[&str],
+    test_args: &[&str],
+    variables: &[(&str, &Path)],
+) -> Result<u8> {
     let signal = Arc::new(AtomicUsize::new(0));
     for number in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)?;
@@ -50,12 +62,13 @@ fn cargo_test(cargo_args: &[&str], test_args: &[&str]) -> Result<ExitCode> {
         .args(["test", "--workspace", "--all-features"])
         .args(cargo_args)
         .args(test_args)
-        .envs(environment(&kit, &data.path))
+        .envs(environment(kit, &data.path))
+        .envs(variables.iter().copied())
         .env("TMPDIR", &temp.path);
     let mut tests = group.spawn(&mut tests).context("cannot run cargo")?;
     let code = loop {
         if let Some(status) = tests.try_wait()? {
-            break u8::from(!status.success());
+            break if status.success() { 0 } else { FAILED };
         }
         match signal.load(Ordering::Relaxed) {
             0 => sleep(POLL),
@@ -64,8 +77,7 @@ fn cargo_test(cargo_args: &[&str], test_args: &[&str]) -> Result<ExitCode> {
     };
     drop(group);
     tests.wait()?;
-    kit.warn_of_gaps();
-    Ok(ExitCode::from(code))
+    Ok(code)
 }
 
 pub(crate) fn print_environment() -> Result<()> {

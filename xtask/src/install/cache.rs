@@ -21,6 +21,13 @@ impl Cache {
         Self::at(&folder).with_context(|| format!("cannot use {}", folder.display()))
     }
 
+    /// Closes this cache, and opens one inside it that has a lock of its own.
+    pub(super) fn into_part(self, name: &str) -> Result<Self> {
+        let folder = self.folder.join(name);
+        drop(self);
+        Self::at(&folder).with_context(|| format!("cannot use {}", folder.display()))
+    }
+
     fn at(folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder)?;
         let lock = File::create(folder.join("lock"))?;

@@ -3,6 +3,7 @@
 mod apt;
 mod cache;
 mod launcher;
+mod peers;
 mod servers;
 
 use std::env;
@@ -12,6 +13,7 @@ use anyhow::{Result, ensure};
 
 use self::cache::Cache;
 use self::launcher::Launcher;
+pub(crate) use self::peers::peers;
 use self::servers::Installer;
 
 type Provide = fn(&Installer) -> Result<Vec<Launcher>>;

@@ -164,7 +164,7 @@ impl Installer {
     }
 
     /// The cache entry `name`, with the packages unpacked. Without apt, asks for `programs`.
-    fn debian(
+    pub(super) fn debian(
         &self,
         name: &str,
         programs: &str,

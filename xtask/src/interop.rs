@@ -1,0 +1,43 @@
+//! `cargo xtask interop`.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::install;
+use crate::test::{self, FAILED};
+
+/// The tests of one server each. On the newer servers, the conformance suite runs too.
+const ON_NEWER_SERVERS: [(&str, &str); 2] = [("etcd", "etcd::"), ("zookeeper", "zookeeper::")];
+
+/// With arguments for the test program, runs only the peers' tests on the usual servers.
+pub(crate) fn run(test_args: &[&str]) -> Result<ExitCode> {
+    let kit = install::kit()?;
+    let xtask = std::env::var_os("CARGO_MANIFEST_DIR").context("run it as `cargo xtask`")?;
+    let peers = install::peers(&Path::new(&xtask).join("../peers"))?;
+    let variables = [("FENCELOCK_PEERS", peers.folder.as_path())];
+
+    let mut code = test::cargo_test_on(&kit, &["--test", "interop", "--"], test_args, &variables)?;
+    if test_args.is_empty() {
+        for (program, filter) in ON_NEWER_SERVERS {
+            // It was interrupted.
+            if code > FAILED {
+                break;
+            }
+            eprintln!("Again, with the conformance suite, on the newer {program}");
+            let targets = [
+                "--no-fail-fast",
+                "--test",
+                "interop",
+                "--test",
+                program,
+                "--",
+            ];
+            let newer = test::cargo_test_on(&peers.newer_servers, &targets, &[filter], &variables)?;
+            code = code.max(newer);
+        }
+    }
+    kit.warn_of_gaps();
+    Ok(ExitCode::from(code))
+}
