@@ -116,7 +116,8 @@ impl Step<'_> {
                     ])
                     .and_then([entry.put()]),
             ),
-            Self::Find(key) => TxnOp::get(&**key, Some(GetOptions::new().with_keys_only())),
+            // Not keys-only: from etcd 3.7 on, such a read leaves out the lease.
+            Self::Find(key) => TxnOp::get(&**key, None),
             Self::Head(queue) => TxnOp::get(&**queue, Some(end_of_queue(SortOrder::Ascend))),
             Self::Delete(key, None) => TxnOp::delete(&**key, None),
             Self::Delete(key, Some(revision)) => TxnOp::txn(

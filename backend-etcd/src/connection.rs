@@ -218,8 +218,8 @@ impl Connection {
     /// Shows `visit` every key in the namespace, with its lease. The pages are no one snapshot.
     pub(crate) async fn scan(&self, keys: &Keys, mut visit: impl FnMut(&[u8], i64)) -> Reply<()> {
         let (mut from, end) = keys.range();
-        let options = GetOptions::new().with_range(end).with_keys_only();
-        let options = options.with_limit(SCAN_PAGE);
+        // Not keys-only: from etcd 3.7 on, such a read leaves out the lease.
+        let options = GetOptions::new().with_range(end).with_limit(SCAN_PAGE);
         loop {
             let page = self.get(from, options.clone()).await?;
             page.kvs().iter().for_each(|kv| visit(kv.key(), kv.lease()));
