@@ -27,7 +27,9 @@ impl EtcdStore {
         if let Some(lease) = self.lease.get() {
             match self.prolong(connection, &lease).await {
                 Ok(slots) => (listed, renewed) = (slots, Renewed::Alive(lease.life())),
-                Err(Failure::LeaseGone) => self.lease.discard(&lease),
+                // Newer servers deny the keep-alive if the user may not write one of the lease's
+                // keys. The others move to a new lease, and `trace` reports a wider denial.
+                Err(Failure::LeaseGone | Failure::Denied(_)) => self.lease.discard(&lease),
                 Err(failure) => return Err(failure),
             }
         }
