@@ -86,8 +86,9 @@ impl Session {
             looks += 1;
             let is_claim = match &view.subject {
                 Some((data, stat)) => {
-                    inspection.number = queue::number(stat);
                     inspection.holder = Holder::decode(data);
+                    // Another library's holder was given no token.
+                    inspection.number = queue::number(stat).filter(|_| inspection.holder.is_some());
                     stat.ephemeral_owner != 0
                 }
                 None if looks < MAX_LOOKS => continue,
