@@ -75,8 +75,7 @@ fn build_go(cache: &Cache, sources: &Path) -> Result<PathBuf> {
                 .current_dir(sources)
                 .env("CGO_ENABLED", "0")
                 .args(["build", "-trimpath", "-buildvcs=false"])
-                // Optimising would cost more time than it saves the tests.
-                .args(["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"])
+                .args(["-gcflags=all=-dwarf=false", "-ldflags=-s -w", "-o"])
                 .arg(folder)
                 .arg("./..."),
         )
