@@ -16,7 +16,7 @@ const MAX_BYTES: u64 = 4 << 20;
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Tls {
-    /// The only authorities to trust, in PEM. Without it, the system's are trusted.
+    /// The authorities to trust, in PEM: instead of the system's, if the store's client allows.
     pub ca: Option<Vec<u8>>,
     /// The client's certificate chain and private key, in PEM.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
