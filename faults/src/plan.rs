@@ -11,6 +11,13 @@ pub(crate) const WORKERS: usize = 6;
 /// Few enough for steady contention, and enough for work to go on beside those that a fault blocks.
 pub(crate) const NAMES: usize = 12;
 
+/// Those, and then many that are seldom contended. Their locks cost little and travel in batches,
+/// so they make up the traffic that a long run needs.
+pub(crate) const ALL_NAMES: usize = NAMES + 200;
+
+/// How many of the latter a worker asks for at once.
+pub(crate) const BATCH: usize = 8;
+
 pub(crate) fn name(number: usize) -> String {
     format!("set:{number}")
 }
@@ -27,7 +34,8 @@ pub struct Plan {
     pub kinds: Vec<FaultKind>,
     /// The fewest faults.
     pub faults: usize,
-    /// The fewest acquisitions. The workers are paced to reach it as the faults end.
+    /// The fewest acquisitions. The workers are paced to reach it as the faults end. If they
+    /// cannot, up to four times as many faults strike.
     pub acquisitions: usize,
     /// The clients' `ttl`.
     pub ttl: Duration,

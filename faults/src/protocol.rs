@@ -55,7 +55,7 @@ pub(crate) enum ToWorker {
     Errand(Errand),
     /// Let paused errands write.
     GoOn,
-    /// How long each task rests between turns, on average.
+    /// How long to rest between batches, on average.
     Rest(Duration),
     Finish,
 }

@@ -14,15 +14,15 @@ use tokio::runtime::{Builder, Runtime};
 use crate::crew::WorkerProcess;
 use crate::deployment::Deployment;
 use crate::journal::{Facts, Journal};
-use crate::plan::{NAMES, WORKERS, name};
+use crate::plan::{ALL_NAMES, BATCH, NAMES, WORKERS, name};
 use crate::protocol::{Errand, Role, ToWorker, now};
 use crate::resource::Resource;
 use crate::schedule::{self, Aim, Round};
 use crate::{Bug, Plan, Report};
 
-/// A task's rest between turns while the run is behind its plan, and while it is ahead.
-const BRISK: Duration = Duration::from_millis(20);
-const EASY: Duration = Duration::from_millis(250);
+/// The limits of a worker's rest between batches.
+const BRISK: Duration = Duration::from_millis(50);
+const EASY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(50);
 
 /// Carries out a plan and judges its history.
@@ -69,7 +69,7 @@ pub fn run(plan: &Plan) -> Result<Report> {
     let played = played.and_then(|()| stage.finish(&runtime, start.elapsed()));
     drop((stage, deployment));
 
-    for name in (0..NAMES).map(name) {
+    for name in (0..ALL_NAMES).map(name) {
         let items = journal.facts().resource.items(&name);
         journal.record(Event::Contents { name, items });
     }
@@ -142,6 +142,15 @@ impl Stage<'_> {
         self.await_work()?;
         let (mut planned, start) = (0, Instant::now());
         for round in schedule::rounds(self.plan) {
+            let is_short = self.journal.facts().acquisitions < self.plan.acquisitions;
+            if planned
+                >= self
+                    .plan
+                    .faults
+                    .saturating_mul(if is_short { 4 } else { 1 })
+            {
+                break;
+            }
             planned += round.faults();
             // A tenth ahead, since the last rounds may be outages.
             let due = self.plan.acquisitions as f64 * 1.1 * planned as f64;
@@ -172,19 +181,25 @@ impl Stage<'_> {
         self.tell_all(&ToWorker::Finish);
         self.expect("the workers to finish", |facts| facts.idle.len() == WORKERS)?;
         runtime.block_on(async {
-            let (locks, start) = (connect(&self.url, self.plan).await?, Instant::now());
-            for (number, name) in (0..NAMES).map(name).enumerate() {
+            let locks = connect(&self.url, self.plan).await?;
+            let mut limit = patience;
+            for (number, name) in (0..ALL_NAMES).map(name).enumerate() {
                 // The planted leak is certain, so there is no slow machine to allow for.
                 let is_leaked = self.plan.bug == Some(Bug::LeakedGuard) && number == 0;
-                let limit = if is_leaked { self.ttl * 2 } else { patience };
+                let wait = if is_leaked { self.ttl * 2 } else { limit };
+                let start = Instant::now();
                 let free = loop {
                     match locks.try_lock(&name).await {
                         Ok(_guard) => break true,
                         Err(error) if !may_pass(&error) => return Err(error.into()),
-                        Err(_) if start.elapsed() > limit => break false,
+                        Err(_) if start.elapsed() > wait => break false,
                         Err(_) => tokio::time::sleep(RETRY).await,
                     }
                 };
+                if !free && !is_leaked {
+                    // The others have had as long.
+                    limit = Duration::ZERO;
+                }
                 self.journal.record(Event::Probed { name, free });
             }
             locks.close().await;
@@ -227,8 +242,10 @@ impl Stage<'_> {
     }
 
     fn pace(&mut self, due: usize) {
-        let is_behind = self.journal.facts().acquisitions < due;
-        self.rest = if is_behind { BRISK } else { EASY };
+        // A round gives the workers about one `ttl` in which to catch up.
+        let missing = due.saturating_sub(self.journal.facts().acquisitions);
+        let batches = u32::try_from(missing / (WORKERS * BATCH)).unwrap_or(u32::MAX);
+        self.rest = (self.ttl / batches.max(1)).clamp(BRISK, EASY);
         self.tell_all(&ToWorker::Rest(self.rest));
     }
 

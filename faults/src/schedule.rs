@@ -54,7 +54,8 @@ impl fmt::Display for Round {
     }
 }
 
-pub(crate) fn rounds(plan: &Plan) -> Vec<Round> {
+/// Endless, unless the plan has no kind of fault.
+pub(crate) fn rounds(plan: &Plan) -> impl Iterator<Item = Round> + use<> {
     use FaultKind::{Delay, DropReplies, FreezeClient, KillClient, Partition, Reset};
     let on_client = [
         KillClient,
@@ -68,8 +69,8 @@ pub(crate) fn rounds(plan: &Plan) -> Vec<Round> {
     let (clients, servers): (Vec<_>, Vec<_>) = kinds.partition(|kind| on_client.contains(kind));
 
     let mut rng = Rng::with_seed(plan.seed);
-    let (mut rounds, mut faults, mut share) = (Vec::new(), 0, clients.len());
-    while faults < plan.faults && !plan.kinds.is_empty() {
+    let mut share = clients.len();
+    let decks = std::iter::from_fn(move || {
         let mut kinds: Vec<_> = clients.iter().copied().cycle().take(share).collect();
         rng.shuffle(&mut kinds);
         let mut deck = Vec::new();
@@ -81,15 +82,10 @@ pub(crate) fn rounds(plan: &Plan) -> Vec<Round> {
             deck.push(Round::Servers(kind, rng.f64(), aims(&mut rng)));
         }
         rng.shuffle(&mut deck);
-        for round in deck {
-            if faults < plan.faults {
-                faults += round.faults();
-                rounds.push(round);
-            }
-        }
         share = CLIENT_FAULTS;
-    }
-    rounds
+        (!deck.is_empty()).then_some(deck)
+    });
+    decks.flatten()
 }
 
 /// No two share a worker or a name.

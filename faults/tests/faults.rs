@@ -80,7 +80,11 @@ fn survives(store: Store) -> Result<()> {
     for kind in &plan.kinds {
         let outcome = report.verdict.outcomes.get(kind);
         let outcome = outcome.with_context(|| format!("\"{kind}\" never struck"))?;
-        ensure!(outcome.recoveries.len() == 1, "{}", report.rows());
+        ensure!(
+            outcome.recoveries.len() == outcome.struck,
+            "{}",
+            report.rows()
+        );
         // These last until a rival has written, and then the old holder writes too.
         if matches!(kind, FaultKind::FreezeClient | FaultKind::Partition) {
             ensure!(outcome.rejected > 0, "{}", report.rows());

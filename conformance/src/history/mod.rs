@@ -50,7 +50,8 @@ pub struct Expectations {
     pub patience: Duration,
     /// How many workers there are. They are numbered from 0.
     pub workers: usize,
-    /// The names that they lock.
+    /// The names that they lock all the time. Any others are held to every rule but that work
+    /// resumes on each.
     pub names: Vec<String>,
     /// The fewest valid guards.
     pub acquisitions: usize,

@@ -1,6 +1,6 @@
 //! Enough happened, work went on after each fault, and nothing was left locked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::digest::{Digest, Strike};
@@ -35,8 +35,10 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
     for outcome in verdict.outcomes.values_mut() {
         outcome.recoveries.sort();
     }
-    for name in &expectations.names {
-        if digest.free.get(name.as_str()) != Some(&true) {
+    let expected = expectations.names.iter().map(String::as_str);
+    let names: BTreeSet<_> = expected.chain(digest.free.keys().copied()).collect();
+    for name in names {
+        if digest.free.get(name) != Some(&true) {
             let detail = format!("{name:?} was not found free at the end");
             verdict.report(Rule::NothingStaysLocked, digest.end, &[], detail);
         }

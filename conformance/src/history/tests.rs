@@ -249,6 +249,9 @@ fn lock_that_is_taken_or_unprobed_at_the_end_is_a_violation() {
         };
         assert_eq!(story.broken(), [Rule::NothingStaysLocked]);
     }
+    let (mut story, name) = (Story::new(), "seldom used".into());
+    story.add(9000, Event::Probed { name, free: false });
+    assert_eq!(story.broken(), [Rule::NothingStaysLocked]);
 }
 
 #[test]

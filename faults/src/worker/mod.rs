@@ -18,11 +18,12 @@ use tokio::time::sleep;
 use self::runner::{Runner, record, say};
 use self::turn::{Request, Turn};
 use crate::Bug;
-use crate::plan::{NAMES, name};
+use crate::plan::{ALL_NAMES, BATCH, NAMES, name};
 use crate::protocol::{Errand, FromWorker, ROLE, Role};
 
 const TASKS: usize = 3;
 const MOST_DOUBLINGS: u32 = 7;
+const REST: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(50);
 
 struct Worker {
@@ -66,6 +67,7 @@ async fn work(role: Role) -> Result<()> {
     for _ in 0..TASKS {
         tasks.spawn(Arc::clone(&worker).roam(seeds.fork()));
     }
+    tasks.spawn(Arc::clone(&worker).take_batches(seeds.fork()));
     while let Some(errand) = errands.recv().await {
         tasks.spawn(Arc::clone(&worker).run_errand(errand));
     }
@@ -117,6 +119,26 @@ impl Worker {
                 Turn::Busy => MOST_DOUBLINGS.min(doublings + 1),
                 Turn::Failed => MOST_DOUBLINGS,
             };
+            sleep(REST.mul_f64(0.5 + rng.f64())).await;
+        }
+    }
+
+    async fn take_batches(self: Arc<Self>, mut rng: Rng) {
+        while !self.runner.is_finishing() {
+            let mut turns = JoinSet::new();
+            for _ in 0..BATCH {
+                let request = Request {
+                    style: [Style::Single, Style::Fair, Style::Reentrant][rng.usize(..3)],
+                    names: vec![name(rng.usize(NAMES..ALL_NAMES))],
+                    wait: Some(self.role.ttl / 4),
+                    pause: Duration::ZERO,
+                    unlocks: true,
+                    errand: None,
+                };
+                let worker = Arc::clone(&self);
+                turns.spawn(async move { worker.turn(&request).await });
+            }
+            turns.join_all().await;
             sleep(self.runner.rest().mul_f64(0.5 + rng.f64())).await;
         }
     }
