@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Names the published packages that the drivers and the ZooKeeper server run on.
      `cargo xtask interop` copies them to one folder and compiles src/ against it. -->
-<project xmlns="http://maven.apache.org/POM/4.0.0">
+<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>fencelock</groupId>
   <artifactId>peers</artifactId>
