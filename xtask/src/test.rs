@@ -27,9 +27,10 @@ pub(crate) fn run(test_args: &[&str]) -> Result<ExitCode> {
     cargo_test(&["--no-fail-fast", "--"], test_args)
 }
 
-/// The test program `faults` makes the long runs too, so they need no build of their own.
+/// The test program `faults` makes the long runs too, in an optimised build.
 pub(crate) fn faults(args: &[&str]) -> Result<ExitCode> {
-    cargo_test(&["--test", "faults", "--", "--long"], args)
+    let program = ["--profile", "faults", "--test", "faults", "--", "--long"];
+    cargo_test(&program, args)
 }
 
 fn cargo_test(cargo_args: &[&str], test_args: &[&str]) -> Result<ExitCode> {
