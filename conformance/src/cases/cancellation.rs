@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fencelock_core::{ErrorKind, Locks};
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use futures_util::{FutureExt, poll};
 use tokio::time::{sleep, timeout};
 
@@ -147,6 +147,8 @@ async fn cancelled_waits_leave_nothing_running(lab: Lab) -> Result<()> {
             join_all(waits).await.iter().all(Result::is_err),
             "a wait did not go on"
         );
+        // A request may be on its way that the tap has not yet seen. `status` waits for it.
+        try_join_all(names.iter().map(|name| b.status(name))).await?;
         b.drained().await?;
         held.unlock().await?;
         a.try_lock_all(&names).await?.unlock().await?;
