@@ -59,7 +59,23 @@ fn trials(group: &str, source: Option<Source>, cases: &[Case]) -> Vec<Trial> {
     cases.iter().map(trial).collect()
 }
 
+/// Under `nohup`, or in the background of a script, these signals are ignored, and the command
+/// would inherit that. A signal that is caught here starts out with its default there.
+fn stop_ignoring_signals() -> std::io::Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT};
+    [SIGHUP, SIGINT, SIGQUIT]
+        .into_iter()
+        .try_for_each(|signal| {
+            let always = std::sync::Arc::new(true.into());
+            signal_hook::flag::register_conditional_default(signal, always).map(drop)
+        })
+}
+
 pub(crate) fn run() -> ExitCode {
+    if let Err(error) = stop_ignoring_signals() {
+        eprintln!("cannot handle signals: {error}");
+        return ExitCode::FAILURE;
+    }
     let mut all = trials("usage", None, usage::CASES);
     all.extend(trials("job", None, job::CASES));
     all.extend(trials("terminal", None, terminal::CASES));
