@@ -17,11 +17,14 @@ pub(crate) fn run() -> Result<()> {
         clippy("--workspace --all-targets --all-features"),
         clippy(&format!("--manifest-path {PROTOC_MANIFEST}")),
     ];
+    // As users build them. With the tests, a development dependency could lend a missing feature.
     checks.extend(FACADE_FEATURES.map(|feature| {
         clippy(&format!(
-            "--package fencelock --all-targets --no-default-features --features={feature}"
+            "--package fencelock --no-default-features --features={feature}"
         ))
     }));
+    checks.push(clippy("--package fencelock-cli"));
+    checks.push(clippy("--package fencelock --all-targets"));
     // Libraries only: the command has the facade's name, and would overwrite its pages.
     let mut rustdoc = check("doc --locked --workspace --lib --all-features --no-deps");
     rustdoc.env("RUSTDOCFLAGS", "-D warnings");
