@@ -130,7 +130,8 @@ impl Scratch {
     fn inside(parent: &Path) -> Result<Self> {
         let random = RandomState::new().hash_one(()) as u32;
         let path = parent.join(format!("fencelock-run-{random:08x}"));
-        let created = DirBuilder::new().mode(0o700).create(&path);
+        // Some tests run a process as another user, who must be able to pass through.
+        let created = DirBuilder::new().mode(0o711).create(&path);
         created.with_context(|| format!("cannot create {}", path.display()))?;
         let _sweeper = Sweeper::new(&path).context("cannot start a shell")?;
         Ok(Self { path, _sweeper })

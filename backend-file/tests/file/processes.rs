@@ -124,6 +124,14 @@ fn shared_program() -> Result<(Disk, PathBuf)> {
     }
     let (folder, program) = (Disk::new()?, std::env::current_exe()?);
     set_mode(folder.path(), 0o755)?;
+    for above in folder.path().ancestors() {
+        if std::os::unix::fs::MetadataExt::mode(&above.metadata()?) & 0o001 == 0 {
+            return Err(skip(format!(
+                "other users cannot enter {}",
+                above.display()
+            )));
+        }
+    }
     let path = folder.path().join("worker");
     // A copy made in this process could still be open for writing in a child that another case
     // is starting, and then could not be run.
