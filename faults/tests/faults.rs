@@ -11,8 +11,9 @@ use fencelock_conformance::history::{Entry, FaultKind, Rule, Violation};
 use fencelock_faults::{Bug, Plan, Store, command, run, work_if_asked};
 use libtest_mimic::{Arguments, Completion, Trial};
 
-/// A run mostly waits for leases to end and servers to start.
-const THREADS: usize = 4;
+/// One run for each of two cores. On a machine so starved that a round trip takes a good part of the
+/// short `ttl`, leases lapse and work stops with no fault at all.
+const THREADS: usize = 2;
 
 fn main() -> ExitCode {
     if let Some(exit) = work_if_asked() {
