@@ -65,6 +65,18 @@ impl Node {
         self.process.as_ref()
     }
 
+    pub(crate) fn freeze(&self) {
+        if let Some(process) = &self.process {
+            process.freeze();
+        }
+    }
+
+    pub(crate) fn thaw(&self) {
+        if let Some(process) = &self.process {
+            process.thaw();
+        }
+    }
+
     pub(crate) fn port(&self) -> u16 {
         self.recipe.port.number()
     }

@@ -93,15 +93,11 @@ macro_rules! deployment {
             }
 
             fn freeze(&self, node: usize) {
-                if let Some(process) = self.nodes[node].process() {
-                    process.freeze();
-                }
+                self.nodes[node].freeze();
             }
 
             fn thaw(&self, node: usize) {
-                if let Some(process) = self.nodes[node].process() {
-                    process.thaw();
-                }
+                self.nodes[node].thaw();
             }
 
             fn wait_until_whole(&self) -> Result<()> {

@@ -62,9 +62,7 @@ impl RedisSentinel {
 
     /// Sends SIGSTOP to one of the three sentinels.
     pub fn freeze_sentinel(&self, sentinel: usize) {
-        if let Some(process) = self.sentinels[sentinel].process() {
-            process.freeze();
-        }
+        self.sentinels[sentinel].freeze();
     }
 
     fn address(&self) -> String {

@@ -97,16 +97,12 @@ impl Server {
 
     /// Sends it SIGSTOP and waits until it has stopped. Its connections stay open and silent.
     pub fn freeze(&self) {
-        if let Some(process) = self.node.process() {
-            process.freeze();
-        }
+        self.node.freeze();
     }
 
     /// Lets a frozen server go on.
     pub fn thaw(&self) {
-        if let Some(process) = self.node.process() {
-            process.thaw();
-        }
+        self.node.thaw();
     }
 }
 

@@ -115,15 +115,11 @@ impl Replicated for ZooKeeperEnsemble {
     }
 
     fn freeze(&self, node: usize) {
-        if let Some(process) = self.nodes[node].process() {
-            process.freeze();
-        }
+        self.nodes[node].freeze();
     }
 
     fn thaw(&self, node: usize) {
-        if let Some(process) = self.nodes[node].process() {
-            process.thaw();
-        }
+        self.nodes[node].thaw();
     }
 
     fn wait_until_whole(&self) -> Result<()> {
