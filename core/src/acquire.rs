@@ -8,7 +8,7 @@ use tokio::time::{timeout, timeout_at};
 
 use crate::clock::Moment;
 use crate::engine::{
-    AskId, Engine, Entry, Joined, Order, Outlook, Ticket, Timing, Tried, no_answer,
+    AskId, Engine, Entry, Joined, Order, Outlook, Terms, Ticket, Timing, Tried, no_answer,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::holding::Holding;
@@ -26,12 +26,24 @@ pub(crate) struct Plan {
     pub(crate) owner: Owner,
     /// Sorted, distinct, and at least one.
     pub(crate) names: Vec<Name>,
+    pub(crate) terms: Terms,
     pub(crate) order: Order,
     pub(crate) patience: Patience,
     pub(crate) lease: Option<Duration>,
 }
 
 impl Plan {
+    pub(crate) fn new(owner: Owner, names: Vec<Name>, terms: Terms, order: Order) -> Self {
+        Self {
+            owner,
+            names,
+            terms,
+            order,
+            patience: Patience::Endless,
+            lease: None,
+        }
+    }
+
     pub(crate) async fn acquire(self) -> Result<Holding> {
         let engine = self.engine();
         let result = self.take(Moment::now()).await;
@@ -55,6 +67,7 @@ impl Plan {
 
     async fn take(&self, start: Moment) -> Result<Holding> {
         self.owner.engine().start()?;
+        self.engine().check_kind(self.names[0].kind())?;
         if self.lease == Some(Duration::ZERO) {
             return Err(Error::new(ErrorKind::InvalidConfig, "the lease is zero"));
         }
@@ -98,7 +111,8 @@ impl Plan {
 
     async fn wait_for(&self, name: &Name, start: Moment, seen_busy: bool) -> Result<Entry> {
         let engine = self.engine();
-        let (ticket, reply) = match engine.with(|s| s.join(name, self.owner.caller, self.order))? {
+        let joined = engine.with(|s| s.join(name, &self.terms, self.owner.caller, self.order));
+        let (ticket, reply) = match joined? {
             Joined::Reentered(entry) => return Ok(entry),
             Joined::Waiting(ticket, reply) => (ticket, reply),
         };
@@ -165,12 +179,14 @@ impl Plan {
             state.check_open()?;
             let mut needed = Vec::with_capacity(self.names.len());
             for name in &self.names {
-                match state.reenter(name, caller.owner)? {
+                match state.reenter(name, self.terms.share, caller)? {
                     Some(entry) => holding.add(entry),
                     None => needed.push(name.clone()),
                 }
             }
-            Ok::<_, Error>((!needed.is_empty()).then(|| state.begin_try(needed, caller)))
+            Ok::<_, Error>(
+                (!needed.is_empty()).then(|| state.begin_try(needed, &self.terms, caller)),
+            )
         })?;
         let Some((id, reply)) = asked else {
             return Ok(Some(holding));
@@ -258,7 +274,7 @@ impl Drop for Waiting<'_> {
         self.engine.with(|state| {
             state.cancel_wait(self.name, self.ticket);
             if let Ok(Ok(entry)) = reply.try_recv() {
-                state.leave(&entry.hold);
+                state.leave(&entry);
             }
         });
     }
@@ -277,7 +293,7 @@ impl Drop for Trying<'_> {
         self.engine.with(|state| {
             state.cancel_try(self.id);
             if let Ok(Ok(Tried::Taken(entries))) = reply.try_recv() {
-                entries.iter().for_each(|entry| state.leave(&entry.hold));
+                entries.iter().for_each(|entry| state.leave(entry));
             }
         });
     }

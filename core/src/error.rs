@@ -1,6 +1,7 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
+use crate::kind::Kind;
 use crate::name::Name;
 
 /// The result of any fencelock call.
@@ -107,9 +108,13 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let details = &*self.0;
-        let subject = match (&details.lock, &details.store) {
-            (Some(lock), Some(store)) => format!("lock {lock:?} on {store}: "),
-            (Some(lock), None) => format!("lock {lock:?}: "),
+        let lock = details.lock.as_ref().map(|name| match name.kind() {
+            Kind::Mutex => format!("lock {name:?}"),
+            kind => format!("{kind} {name:?}"),
+        });
+        let subject = match (lock, &details.store) {
+            (Some(lock), Some(store)) => format!("{lock} on {store}: "),
+            (Some(lock), None) => format!("{lock}: "),
             (None, Some(store)) => format!("{store}: "),
             (None, None) => String::new(),
         };

@@ -32,6 +32,13 @@ pub struct Guarantees {
     pub forces_unlock: bool,
     /// [`Status`](crate::Status) has the holder, the token and the number of waiters.
     pub detailed_status: bool,
+    /// Read-write locks, semaphores and elections work, beside mutexes.
+    pub all_kinds: bool,
+    /// The greatest capacity of a semaphore, and how many readers hold at once. Further readers
+    /// wait.
+    pub max_holders: Option<u32>,
+    /// [`Election::changes`](crate::Election::changes) is woken by the store, and does not poll.
+    pub pushes_leader: bool,
 }
 
 impl Default for Guarantees {
@@ -47,6 +54,9 @@ impl Default for Guarantees {
             lists_names: true,
             forces_unlock: true,
             detailed_status: true,
+            all_kinds: true,
+            max_holders: None,
+            pushes_leader: true,
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::holding::Holding;
 use crate::owner::Owner;
 use crate::token::Token;
 
-/// Holds one lock until it is unlocked, dropped or lost.
+/// Holds a mutex, a read lock, permits or a leadership, until it is unlocked, dropped or lost.
 ///
 /// No lease can stop a paused process from writing later. Only the [`token`](Self::token) can, if
 /// the resource checks it.
@@ -21,15 +21,49 @@ pub struct Guard(Holding);
 #[must_use = "the locks are released as soon as the guard is dropped"]
 pub struct MultiGuard(Holding);
 
+/// Holds a write lock. It is a [`Guard`] that can [`downgrade`](Self::downgrade).
+#[must_use = "the lock is released as soon as the guard is dropped"]
+pub struct WriteGuard(Holding);
+
 impl Guard {
     /// The lock's name.
     pub fn name(&self) -> &str {
         self.0.first().name.as_str()
     }
 
-    /// The fencing token, which is greater than that of every earlier holder of this name.
+    /// The fencing token, which is greater than that of every holder that came before this one.
+    /// A leader's token is its term.
     pub fn token(&self) -> Token {
         self.0.first().token
+    }
+}
+
+impl WriteGuard {
+    /// The lock's name.
+    pub fn name(&self) -> &str {
+        self.0.first().name.as_str()
+    }
+
+    /// The fencing token, which is greater than that of every earlier reader and writer.
+    pub fn token(&self) -> Token {
+        self.0.first().token
+    }
+
+    /// Becomes a reader with no gap: waiting writers go on waiting, and the readers ahead of them
+    /// come in. The token and a fixed lease stay as they are, and [`lost`](Self::lost) resolves.
+    /// While the owner has another `WriteGuard` for the name, the store is not told.
+    ///
+    /// If the store does not answer, the guard is returned all the same, and other readers wait
+    /// until a retry gets through.
+    ///
+    /// # Cancellation
+    /// Dropping the future drops the guard.
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost) if the lock was no longer ours, or the store's refusal. The
+    /// guard is given up then.
+    pub async fn downgrade(self) -> Result<Guard> {
+        self.0.downgrade().await.map(Guard)
     }
 }
 
@@ -127,3 +161,4 @@ macro_rules! common_methods {
 
 common_methods!(Guard);
 common_methods!(MultiGuard);
+common_methods!(WriteGuard);

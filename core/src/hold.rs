@@ -24,6 +24,8 @@ pub(crate) struct Hold {
     pub(crate) claim: ClaimId,
     /// Changed only under the engine's lock.
     guards: AtomicUsize,
+    /// How many of the guards are a writer's. Likewise.
+    writers: AtomicUsize,
     validity: Mutex<Validity>,
     changed: Notify,
 }
@@ -80,7 +82,7 @@ impl Validity {
 }
 
 impl Hold {
-    /// A hold with one guard.
+    /// A hold with no guard yet.
     pub(crate) fn new(
         name: Name,
         token: Token,
@@ -93,7 +95,8 @@ impl Hold {
             token,
             owner,
             claim,
-            guards: AtomicUsize::new(1),
+            guards: AtomicUsize::new(0),
+            writers: AtomicUsize::new(0),
             validity: Mutex::new(Validity {
                 deadline,
                 lease_end: None,
@@ -144,12 +147,16 @@ impl Hold {
         ending
     }
 
-    /// Resolves when the hold is over. It has its own timer, so it needs no background task.
-    pub(crate) async fn ended(&self, timers: Timers) {
+    /// Resolves when the hold is over, or for one who `writes`, downgraded. It has its own timer,
+    /// so it needs no background task.
+    pub(crate) async fn ended(&self, writes: bool, timers: Timers) {
         loop {
             let changed = pin!(self.changed.notified());
             let now = Moment::now();
             let Ok(left) = self.left() else { return };
+            if writes && !self.has_writer() {
+                return;
+            }
             let _ = timers.limit(now + left, changed).await;
         }
     }
@@ -158,12 +165,22 @@ impl Hold {
         self.guards.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn add_guard(&self) {
+    pub(crate) fn has_writer(&self) -> bool {
+        self.writers.load(Ordering::SeqCst) > 0
+    }
+
+    pub(crate) fn add_guard(&self, writes: bool) {
+        if writes {
+            self.writers.fetch_add(1, Ordering::SeqCst);
+        }
         self.guards.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Returns whether that was the last guard.
-    pub(crate) fn remove_guard(&self) -> bool {
+    pub(crate) fn remove_guard(&self, writes: bool) -> bool {
+        if writes && self.writers.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.changed.notify_waiters();
+        }
         self.guards.fetch_sub(1, Ordering::Relaxed) == 1
     }
 }

@@ -74,11 +74,12 @@ impl Holding {
     }
 
     pub(crate) fn lost(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
-        let ended = |hold: Arc<Hold>| {
+        let ended = |entry: &Entry| {
+            let (hold, writes) = (Arc::clone(&entry.hold), entry.writes);
             let timers = self.owner.engine().timers();
-            async move { hold.ended(timers).await }
+            async move { hold.ended(writes, timers).await }
         };
-        let mut ends: FuturesUnordered<_> = self.holds().cloned().map(ended).collect();
+        let mut ends: FuturesUnordered<_> = self.entries.iter().map(ended).collect();
         async move {
             ends.next().await;
         }
@@ -109,15 +110,27 @@ impl Holding {
             .map_err(|(hold, why)| self.lost_error(hold, why))
     }
 
+    /// Trades a writer's entry for a reader's.
+    pub(crate) async fn downgrade(self) -> Result<Self> {
+        let mut reading = Self::new(self.owner.clone());
+        let hold = &self.entries[0].hold;
+        reading.add(self.owner.engine().with(|s| s.enter_to_read(hold))?);
+        match self.unlock().await {
+            // Whichever share the store has for the claim, it covers a reader.
+            Err(error) if !error.is_outage() => Err(error),
+            _ => reading.valid_for().map(|_| reading),
+        }
+    }
+
     pub(crate) async fn unlock(mut self) -> Result<()> {
         let entries = std::mem::take(&mut self.entries);
         let engine = self.owner.engine();
         let mut outcome = Ok(());
         let mut replies = Vec::with_capacity(entries.len());
         engine.with(|state| {
-            for Entry { hold, .. } in &entries {
+            for entry @ Entry { hold, .. } in &entries {
                 let (sender, receiver) = oneshot::channel();
-                match state.unlock(hold, Some(sender)) {
+                match state.unlock(entry, Some(sender)) {
                     Some(ending) if outcome.is_ok() => outcome = Err(ending.error(&hold.name)),
                     Some(_) => {}
                     None => replies.push((&hold.name, receiver)),
@@ -145,7 +158,7 @@ impl Drop for Holding {
     fn drop(&mut self) {
         if !self.entries.is_empty() {
             let engine = self.owner.engine();
-            engine.with(|state| self.holds().for_each(|hold| state.leave(hold)));
+            engine.with(|state| self.entries.iter().for_each(|entry| state.leave(entry)));
         }
     }
 }

@@ -18,30 +18,36 @@
 
 mod acquire;
 mod clock;
+mod election;
 mod engine;
 mod error;
 mod guarantees;
 mod guard;
 mod hold;
 mod holding;
+mod kind;
 mod locks;
 mod memory;
 mod name;
 mod owner;
 mod request;
+mod semaphore;
 #[cfg(test)]
 mod simulation;
 mod status;
 pub mod store;
 mod token;
 
+pub use election::{Changes, Election, Leader};
 pub use error::{Error, ErrorKind, Result};
 pub use guarantees::{Fault, Guarantees, Reach};
-pub use guard::{Guard, MultiGuard};
+pub use guard::{Guard, MultiGuard, WriteGuard};
+pub use kind::Kind;
 pub use locks::Locks;
 pub use memory::MemoryStore;
 pub use owner::Owner;
 pub use request::{Lock, TryLock};
-pub use status::{Holder, Status};
+pub use semaphore::Semaphore;
+pub use status::{Holder, Status, Usage};
 pub use store::Store;
 pub use token::Token;

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use crate::election::Election;
 use crate::engine::{Engine, State, Timing, no_answer};
 use crate::error::Result;
 use crate::guarantees::Guarantees;
-use crate::guard::{Guard, MultiGuard};
+use crate::guard::{Guard, MultiGuard, WriteGuard};
+use crate::kind::Kind;
 use crate::name::Name;
 use crate::owner::Owner;
 use crate::request::{Lock, TryLock};
-use crate::status::Status;
+use crate::semaphore::Semaphore;
+use crate::status::{Status, Usage};
 use crate::store::{Inspection, Store};
 use crate::token::Token;
 
@@ -57,7 +60,7 @@ impl Locks {
     /// Takes a lock if it is free. A lock that is not is an error, so that code after the `?`
     /// never runs unprotected. See [`TryLock`].
     pub fn try_lock(&self, name: impl AsRef<str>) -> TryLock<Guard> {
-        TryLock::new(Owner::unshared(self), [name], Guard::new)
+        self.lock(name).into_try()
     }
 
     /// Waits for 1 to 1,000 locks, all or none. The order of the names and repeats among them do
@@ -68,7 +71,39 @@ impl Locks {
 
     /// Takes 1 to 1,000 locks if all are free, and otherwise none. See [`TryLock`].
     pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> TryLock<MultiGuard> {
-        TryLock::new(Owner::unshared(self), names, MultiGuard::new)
+        self.lock_all(names).into_try()
+    }
+
+    /// Waits to read. Readers share the lock, but one that comes after a waiting writer waits for
+    /// that writer. Read-write locks have names of their own, apart from mutexes'. See [`Lock`].
+    pub fn read(&self, name: impl AsRef<str>) -> Lock<Guard> {
+        Owner::unshared(self).read(name)
+    }
+
+    /// Starts to read unless a writer holds or waits. See [`TryLock`].
+    pub fn try_read(&self, name: impl AsRef<str>) -> TryLock<Guard> {
+        self.read(name).into_try()
+    }
+
+    /// Waits to write, alone and after all readers and writers that came before. See [`Lock`].
+    pub fn write(&self, name: impl AsRef<str>) -> Lock<WriteGuard> {
+        Owner::unshared(self).write(name)
+    }
+
+    /// Starts to write unless anyone holds or waits. See [`TryLock`].
+    pub fn try_write(&self, name: impl AsRef<str>) -> TryLock<WriteGuard> {
+        self.write(name).into_try()
+    }
+
+    /// The semaphore of this name, with `capacity` permits. This does no I/O, and a bad name or
+    /// capacity is reported by the first request.
+    pub fn semaphore(&self, name: impl AsRef<str>, capacity: u32) -> Semaphore {
+        Semaphore::new(self.clone(), name.as_ref(), capacity)
+    }
+
+    /// The election of this name. This does no I/O, and a bad name is reported by the first call.
+    pub fn election(&self, name: impl AsRef<str>) -> Election {
+        Election::new(self.clone(), name.as_ref())
     }
 
     /// A new owner, whose locks are reentrant.
@@ -76,22 +111,33 @@ impl Locks {
         Owner::unshared(self).shared()
     }
 
-    /// Whether a name is held, and where the store knows, by whom.
+    /// Whether a mutex is held, and where the store knows, by whom.
     ///
     /// # Errors
     /// [`InvalidName`](crate::ErrorKind::InvalidName),
     /// [`Unavailable`](crate::ErrorKind::Unavailable), [`Denied`](crate::ErrorKind::Denied) or
     /// [`Closed`](crate::ErrorKind::Closed).
     pub async fn status(&self, name: impl AsRef<str>) -> Result<Status> {
-        let name = Name::new(name.as_ref())?;
-        let inspect = || self.engine().store.inspect(&name);
-        let after = slice::from_ref(&name);
-        let found = self.ask(Timing::PROMPT_ATTEMPTS, after, inspect).await;
-        let found = found.map_err(|error| error.on_lock(&name))?;
-        Ok(self.status_of(&name, found))
+        self.status_of(Kind::Mutex, name).await
     }
 
-    /// The held locks of the namespace, sorted by name.
+    /// Like [`status`](Self::status), for any kind of lock.
+    ///
+    /// # Errors
+    /// As for [`status`](Self::status).
+    pub async fn status_of(&self, kind: Kind, name: impl AsRef<str>) -> Result<Status> {
+        let name = Name::new(name.as_ref())?.with_kind(kind);
+        let found = self.inspect(&name).await?;
+        Ok(self.describe(&name, found))
+    }
+
+    pub(crate) async fn inspect(&self, name: &Name) -> Result<Inspection> {
+        let inspect = || self.engine().store.inspect(name);
+        let found = self.ask(Timing::PROMPT_ATTEMPTS, slice::from_ref(name), inspect);
+        found.await.map_err(|error| error.on_lock(name))
+    }
+
+    /// The held locks of the namespace, of every kind, sorted by name.
     ///
     /// # Errors
     /// As for [`status`](Self::status), and [`Unsupported`](crate::ErrorKind::Unsupported) unless
@@ -102,11 +148,11 @@ impl Locks {
             .ask(Timing::PROMPT_ATTEMPTS, &[], || store.list())
             .await?;
         found.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let status = |(name, found)| self.status_of(&name, found);
+        let status = |(name, found)| self.describe(&name, found);
         Ok(found.into_iter().map(status).collect())
     }
 
-    /// Removes a lock's holder, whoever it is, and returns whether there was one.
+    /// Removes a mutex's holder, whoever it is, and returns whether there was one.
     ///
     /// The holder learns of it only at its next renewal, so until then only the token protects.
     ///
@@ -114,7 +160,15 @@ impl Locks {
     /// As for [`status`](Self::status), and [`Unsupported`](crate::ErrorKind::Unsupported) unless
     /// [`Guarantees::forces_unlock`].
     pub async fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool> {
-        let name = Name::new(name.as_ref())?;
+        self.force_unlock_of(Kind::Mutex, name).await
+    }
+
+    /// Like [`force_unlock`](Self::force_unlock), for any kind of lock. It removes every holder.
+    ///
+    /// # Errors
+    /// As for [`force_unlock`](Self::force_unlock).
+    pub async fn force_unlock_of(&self, kind: Kind, name: impl AsRef<str>) -> Result<bool> {
+        let name = Name::new(name.as_ref())?.with_kind(kind);
         let engine = self.engine();
         let force = || engine.store.force(&name);
         // Sent once: a repeat could remove the next holder too.
@@ -188,6 +242,7 @@ impl Locks {
         };
         let outcome = async {
             engine.start()?;
+            (after.iter()).try_for_each(|name| engine.check_kind(name.kind()))?;
             check_open()?;
             timeout(limit, calls).await.unwrap_or_else(|_| {
                 if check_open().is_ok() {
@@ -199,7 +254,7 @@ impl Locks {
         outcome.await.map_err(|error| engine.blame(error))
     }
 
-    fn status_of(&self, name: &Name, found: Inspection) -> Status {
+    fn describe(&self, name: &Name, found: Inspection) -> Status {
         let engine = self.engine();
         let token = found.number.and_then(|number| {
             let granted = Token::compose(number, 0, engine.store.settings().token_offset);
@@ -209,7 +264,9 @@ impl Locks {
         });
         Status {
             name: name.as_str().to_owned(),
+            kind: name.kind(),
             held: found.held,
+            usage: Usage::of(name.kind(), found.load, found.value),
             token,
             holder: found.holder,
             waiters: found.waiters,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::kind::Kind;
 
 /// Every byte that a plain name does not have. This is a stored format.
 const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC
@@ -13,21 +14,25 @@ const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b':')
     .remove(b'-');
 
-/// The name of a lock: 1 to 512 bytes of UTF-8, compared byte for byte.
+/// The name of a lock: 1 to 512 bytes of UTF-8, compared byte for byte, and its [`Kind`].
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(Arc<str>);
+pub struct Name {
+    text: Arc<str>,
+    kind: Kind,
+}
 
 impl Name {
     /// The longest name, in bytes.
     pub const MAX_LEN: usize = 512;
 
-    /// Checks a name.
+    /// Checks the name of a mutex.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidName`] if it is empty or too long.
     pub fn new(name: &str) -> Result<Self> {
         if (1..=Self::MAX_LEN).contains(&name.len()) {
-            return Ok(Self(name.into()));
+            let (text, kind) = (name.into(), Kind::Mutex);
+            return Ok(Self { text, kind });
         }
         let cause = format!(
             "a name has 1 to {} bytes, and this one has {}",
@@ -37,27 +42,46 @@ impl Name {
         Err(Error::new(ErrorKind::InvalidName, cause))
     }
 
-    /// The name as the user wrote it.
+    /// The same text, as the name of another kind of lock.
+    #[must_use]
+    pub fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// The kind of lock that it names.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The text as the user wrote it. Locks of different kinds may have the same.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// The name for use in a key or a path. ASCII letters, digits and `_ . : -` stay as they
-    /// are, and every other byte becomes `%XX`, so distinct names stay distinct.
+    /// are, and every other byte becomes `%XX`. For the kinds other than the mutex, `~rw`,
+    /// `~semaphore` or `~election` follows. So distinct names stay distinct.
     pub fn escaped(&self) -> Cow<'_, str> {
-        utf8_percent_encode(&self.0, NOT_PLAIN).into()
+        let text = Cow::from(utf8_percent_encode(&self.text, NOT_PLAIN));
+        match self.kind {
+            Kind::Mutex => text,
+            kind => text + kind.suffix(),
+        }
     }
 
     /// The name whose [`escaped`](Self::escaped) form is exactly `text`, if there is one.
     pub fn from_escaped(text: &str) -> Option<Self> {
-        let name = Self::new(&percent_decode_str(text).decode_utf8().ok()?).ok()?;
+        let (stem, suffix) = text.split_at(text.find('~').unwrap_or(text.len()));
+        let kind = *Kind::ALL.iter().find(|kind| kind.suffix() == suffix)?;
+        let name = Self::new(&percent_decode_str(stem).decode_utf8().ok()?).ok()?;
+        let name = name.with_kind(kind);
         (name.escaped() == text).then_some(name)
     }
 }
 
 impl fmt::Debug for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
+        fmt::Debug::fmt(&self.text, f)
     }
 }
 
@@ -137,8 +161,22 @@ mod tests {
     }
 
     #[test]
+    fn kinds_match_the_stored_format() {
+        for (kind, stored) in [
+            (Kind::Mutex, "a%7Erw"),
+            (Kind::ReadWrite, "a%7Erw~rw"),
+            (Kind::Semaphore, "a%7Erw~semaphore"),
+            (Kind::Election, "a%7Erw~election"),
+        ] {
+            let name = Name::new("a~rw").unwrap().with_kind(kind);
+            assert_eq!(name.escaped(), stored);
+            assert_eq!(Name::from_escaped(stored), Some(name));
+        }
+    }
+
+    #[test]
     fn text_that_no_name_escapes_to_is_no_name() {
-        for text in ["", "%41", "%2f", "a/b", "%", "%FF"] {
+        for text in ["", "%41", "%2f", "a/b", "%", "%FF", "~rw", "a~", "a~rw~rw"] {
             assert_eq!(Name::from_escaped(text), None, "{text}");
         }
     }

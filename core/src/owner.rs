@@ -1,10 +1,12 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::engine::Engine;
-use crate::guard::{Guard, MultiGuard};
+use crate::engine::{Engine, Terms};
+use crate::guard::{Guard, MultiGuard, WriteGuard};
+use crate::kind::Kind;
 use crate::locks::Locks;
 use crate::request::{Lock, TryLock};
+use crate::store::Share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct OwnerId(u64);
@@ -60,7 +62,7 @@ impl Owner {
 
     /// Like [`Locks::try_lock`], as this owner.
     pub fn try_lock(&self, name: impl AsRef<str>) -> TryLock<Guard> {
-        TryLock::new(self.clone(), [name], Guard::new)
+        self.lock(name).into_try()
     }
 
     /// Like [`Locks::lock_all`], as this owner.
@@ -73,7 +75,35 @@ impl Owner {
 
     /// Like [`Locks::try_lock_all`], as this owner.
     pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> TryLock<MultiGuard> {
-        TryLock::new(self.clone(), names, MultiGuard::new)
+        self.lock_all(names).into_try()
+    }
+
+    /// Like [`Locks::read`], as this owner.
+    ///
+    /// An owner that reads or writes already enters at once, even past a waiting writer. When its
+    /// last [`WriteGuard`] goes before its last reader's guard, the lock is downgraded.
+    pub fn read(&self, name: impl AsRef<str>) -> Lock<Guard> {
+        let (lock, terms) = ((Kind::ReadWrite, name.as_ref()), Terms::of(Share::READ));
+        Lock::of_kind(self.clone(), lock, Ok(terms), Guard::new)
+    }
+
+    /// Like [`Locks::try_read`], as this owner.
+    pub fn try_read(&self, name: impl AsRef<str>) -> TryLock<Guard> {
+        self.read(name).into_try()
+    }
+
+    /// Like [`Locks::write`], as this owner.
+    ///
+    /// There is no upgrade, since two readers that asked for one would deadlock. An owner that
+    /// only reads gets [`Unsupported`](crate::ErrorKind::Unsupported), and keeps its lock.
+    pub fn write(&self, name: impl AsRef<str>) -> Lock<WriteGuard> {
+        let (lock, terms) = ((Kind::ReadWrite, name.as_ref()), Terms::of(Share::WRITE));
+        Lock::of_kind(self.clone(), lock, Ok(terms), WriteGuard::new)
+    }
+
+    /// Like [`Locks::try_write`], as this owner.
+    pub fn try_write(&self, name: impl AsRef<str>) -> TryLock<WriteGuard> {
+        self.write(name).into_try()
     }
 }
 

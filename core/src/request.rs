@@ -7,18 +7,19 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::acquire::{Patience, Plan};
-use crate::engine::Order;
+use crate::engine::{Order, Terms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::holding::Holding;
+use crate::kind::Kind;
 use crate::name::Name;
 use crate::owner::Owner;
+use crate::store::Share;
 
 /// The most names in one multi-lock.
 const MAX_NAMES: usize = 1000;
 
-/// A request that waits for its lock. Await it to get a [`Guard`] or a
-/// [`MultiGuard`](crate::MultiGuard).
+/// A request that waits for its lock. Await it to get a guard.
 ///
 /// Nothing happens before the first poll, and options set after it have no effect.
 ///
@@ -47,17 +48,35 @@ impl<G> Lock<G> {
         names: impl IntoIterator<Item: AsRef<str>>,
         guard: fn(Holding) -> G,
     ) -> Self {
-        let stage = match sorted_names(names) {
-            Ok(names) => Stage::Planned(Plan {
-                owner,
-                names,
-                order: Order::Shared,
-                patience: Patience::Endless,
-                lease: None,
-            }),
+        let plan = |names| Plan::new(owner, names, Terms::of(Share::SOLE), Order::Shared);
+        Self::planned(sorted_names(names).map(plan), guard)
+    }
+
+    /// A request for another kind of lock than a mutex. Each has its own place in the queue.
+    pub(crate) fn of_kind(
+        owner: Owner,
+        (kind, name): (Kind, &str),
+        terms: Result<Terms>,
+        guard: fn(Holding) -> G,
+    ) -> Self {
+        let plan = Name::new(name).and_then(|name| {
+            let name = name.with_kind(kind);
+            let terms = terms.map_err(|error| owner.engine().blame(error.on_lock(&name)))?;
+            Ok(Plan::new(owner, vec![name], terms, Order::Fair))
+        });
+        Self::planned(plan, guard)
+    }
+
+    fn planned(plan: Result<Plan>, guard: fn(Holding) -> G) -> Self {
+        let stage = match plan {
+            Ok(plan) => Stage::Planned(plan),
             Err(error) => Stage::Running(Box::pin(std::future::ready(Err(error)))),
         };
         Self { stage, guard }
+    }
+
+    pub(crate) fn into_try(self) -> TryLock<G> {
+        TryLock(self.timeout(Duration::ZERO))
     }
 
     fn plan(mut self, change: impl FnOnce(&mut Plan)) -> Self {
@@ -70,8 +89,8 @@ impl<G> Lock<G> {
     /// Takes a place of its own in the store's queue, so that requests are granted in the order
     /// in which they reached the store.
     ///
-    /// Without this, a client's tasks share one place and pass the lock among themselves for up
-    /// to 20 ms, which is faster and starves nobody.
+    /// Without this, a client's tasks share one place and pass a mutex among themselves for up
+    /// to 20 ms, which is faster and starves nobody. The other kinds of lock are always fair.
     pub fn fair(self) -> Self {
         self.plan(|plan| plan.order = Order::Fair)
     }
@@ -115,27 +134,18 @@ impl<G> fmt::Debug for Lock<G> {
     }
 }
 
-/// A request that does not wait for its lock, and never jumps a queue. Await it to get a
-/// [`Guard`] or a [`MultiGuard`](crate::MultiGuard).
+/// A request that does not wait for its lock, and never jumps a queue. Await it to get a guard.
 ///
 /// # Cancellation
 /// Dropping it at any point leaves no lock behind.
 ///
 /// # Errors
-/// As for [`Lock`]. A name that is held or waited for is [`Busy`](ErrorKind::Busy), and an outage
+/// As for [`Lock`]. A request that would have to wait is [`Busy`](ErrorKind::Busy), and an outage
 /// is [`Unavailable`](ErrorKind::Unavailable) within `request_timeout`.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct TryLock<G = Guard>(Lock<G>);
 
 impl<G> TryLock<G> {
-    pub(crate) fn new(
-        owner: Owner,
-        names: impl IntoIterator<Item: AsRef<str>>,
-        guard: fn(Holding) -> G,
-    ) -> Self {
-        Self(Lock::new(owner, names, guard).timeout(Duration::ZERO))
-    }
-
     /// As [`Lock::lease`].
     pub fn lease(self, length: Duration) -> Self {
         Self(self.0.lease(length))

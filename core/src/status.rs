@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kind::Kind;
+use crate::store::{Load, Share};
 use crate::token::Token;
 
 /// What a store knew about one name when it was asked.
@@ -10,16 +12,69 @@ use crate::token::Token;
 pub struct Status {
     /// The lock's name.
     pub name: String,
+    /// The kind of lock.
+    pub kind: Kind,
     /// Whether anyone holds it.
     pub held: bool,
-    /// The token that the store granted. After hand-overs inside another process, the present
-    /// holder's is up to 255 greater.
+    /// The token that the store granted; of several holders, to the first. After hand-overs inside
+    /// another process, the present holder's is up to 255 greater.
     pub token: Option<Token>,
-    /// Who holds it. `None` if it is free, if another lock library holds it, or if the store
-    /// cannot tell.
+    /// Who holds it, or the first who does. `None` if it is free, if another lock library holds
+    /// it, or if the store cannot tell.
     pub holder: Option<Holder>,
     /// The places in the store's queue. A client's tasks that wait in the default order share one.
     pub waiters: Option<usize>,
+    /// How a lock of another kind than the mutex is held. `None` if it is free, or if the store
+    /// cannot tell.
+    pub usage: Option<Usage>,
+}
+
+/// How a read-write lock, a semaphore or an election is held.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "mode", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Usage {
+    /// Readers hold it.
+    Read {
+        /// How many.
+        readers: usize,
+    },
+    /// A writer holds it.
+    Write,
+    /// Some of its permits are out.
+    Permits {
+        /// How many.
+        taken: u32,
+        /// How many it has.
+        capacity: u32,
+        /// Among how many guards they are divided.
+        holders: usize,
+    },
+    /// It has a leader.
+    Leader {
+        /// What the leader campaigned with. Another process chose the text.
+        value: String,
+    },
+}
+
+impl Usage {
+    pub(crate) fn of(kind: Kind, load: Option<Load>, value: Option<String>) -> Option<Self> {
+        match kind {
+            Kind::Mutex => None,
+            Kind::ReadWrite => load.map(|load| match load.share {
+                Share::WRITE => Self::Write,
+                _ => Self::Read {
+                    readers: load.holders,
+                },
+            }),
+            Kind::Semaphore => load.map(|Load { holders, share }| Self::Permits {
+                taken: share.weight(),
+                capacity: share.capacity(),
+                holders,
+            }),
+            Kind::Election => value.map(|value| Self::Leader { value }),
+        }
+    }
 }
 
 /// The process behind a claim.

@@ -103,6 +103,11 @@ impl Driver {
                 let results = one_each(round.claims.len(), results, limit);
                 self.state().renewed(round, results);
             }
+            Call::Downgrade(downgrade) => {
+                let call = async { vec![store.downgrade(&downgrade.claim).await] };
+                let result = self.take_or_release(1, call).await.swap_remove(0);
+                self.state().downgraded(downgrade, result);
+            }
             Call::Report(name) => self.report(&name).await,
         }
     }

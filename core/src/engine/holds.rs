@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
 use super::lane::Entry;
+use super::releases::Reply;
 use super::state::{Serves, Stage, State, Tenure, Timer, closed};
 use super::timing::Timing;
 use crate::clock::Moment;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::hold::{Ending, Hold};
+use crate::kind::Kind;
 use crate::name::Name;
-use crate::owner::{Caller, OwnerId};
-use crate::store::ClaimId;
+use crate::owner::Caller;
+use crate::store::{ClaimId, Share};
 use crate::token::Token;
 
 impl State {
@@ -90,15 +90,20 @@ impl State {
         let name = record.name.clone();
         tracing::debug!(lock = ?name, %token, "lock granted");
         let lane = self.lanes.entry(name.clone()).or_default();
+        if name.kind().is_exclusive() {
+            lane.taken_as_of = self.last_ticket;
+        }
+        let writes = writes(&name, record.terms.share);
         let hold = Arc::new(Hold::new(name, token, caller.owner, claim, record.deadline));
+        hold.add_guard(writes);
         record.stage = Stage::Holding(tenure, Arc::clone(&hold));
         lane.forget_stale_trouble();
         lane.holds.push(Arc::clone(&hold));
-        lane.taken_as_of = self.last_ticket;
         lane.reported = false;
         Ok(Entry {
             hold,
             outermost: true,
+            writes,
         })
     }
 
@@ -117,35 +122,51 @@ impl State {
         }
         for ticket in lane.tickets_of(caller.owner) {
             if let Some(waiter) = self.dismiss(&hold.name, ticket) {
-                let _ = waiter.reply.send(Ok(enter(hold)));
+                let _ = waiter.reply.send(enter(hold, waiter.share));
             }
         }
     }
 
     /// Enters the owner's hold on a name, if it has one.
-    pub(crate) fn reenter(&mut self, name: &Name, owner: OwnerId) -> Result<Option<Entry>> {
-        let Some(hold) = self.lanes.get(name).and_then(|lane| lane.hold_of(owner)) else {
+    pub(crate) fn reenter(
+        &mut self,
+        name: &Name,
+        share: Share,
+        caller: Caller,
+    ) -> Result<Option<Entry>> {
+        let lane = caller.has_clones.then(|| self.lanes.get(name)).flatten();
+        let Some(hold) = lane.and_then(|lane| lane.hold_of(caller.owner)) else {
             return Ok(None);
         };
         hold.left().map_err(|ending| ending.error(name))?;
-        Ok(Some(enter(hold)))
+        enter(hold, share).map(Some)
+    }
+
+    /// Adds a reader's guard to a writer's hold.
+    pub(crate) fn enter_to_read(&mut self, hold: &Arc<Hold>) -> Result<Entry> {
+        enter(hold, Share::READ)
     }
 
     /// A guard is dropped.
-    pub(crate) fn leave(&mut self, hold: &Arc<Hold>) {
-        self.unlock(hold, None);
+    pub(crate) fn leave(&mut self, entry: &Entry) {
+        self.unlock(entry, None);
     }
 
     /// A guard goes. Returns why the hold was over already, if it was. Otherwise `reply` gets the
     /// outcome, at once if the store has nothing to do.
     pub(crate) fn unlock(
         &mut self,
-        hold: &Arc<Hold>,
-        reply: Option<oneshot::Sender<Result<()>>>,
+        Entry { hold, writes, .. }: &Entry,
+        reply: Reply,
     ) -> Option<Ending> {
-        if !hold.remove_guard() {
-            reply.map(|reply| reply.send(Ok(())));
-            return hold.left().err();
+        if !hold.remove_guard(*writes) {
+            let ending = hold.left().err();
+            if *writes && !hold.has_writer() && ending.is_none() {
+                self.downgrade(hold.claim, reply);
+            } else {
+                reply.map(|reply| reply.send(Ok(())));
+            }
+            return ending;
         }
         let ending = hold.end(Ending::Unlocked);
         self.vacate(hold, ending, reply);
@@ -165,12 +186,7 @@ impl State {
     }
 
     /// Passes an ended hold's claim to the next local waiter, or else back to the store.
-    fn vacate(
-        &mut self,
-        hold: &Arc<Hold>,
-        ending: Ending,
-        reply: Option<oneshot::Sender<Result<()>>>,
-    ) {
+    fn vacate(&mut self, hold: &Arc<Hold>, ending: Ending, reply: Reply) {
         let (Some(record), Some(lane)) =
             (self.claims.get(&hold.claim), self.lanes.get_mut(&hold.name))
         else {
@@ -225,12 +241,22 @@ impl State {
     }
 }
 
-fn enter(hold: &Arc<Hold>) -> Entry {
-    hold.add_guard();
-    Entry {
+fn writes(name: &Name, share: Share) -> bool {
+    name.kind() == Kind::ReadWrite && share == Share::WRITE
+}
+
+fn enter(hold: &Arc<Hold>, share: Share) -> Result<Entry> {
+    let writes = writes(&hold.name, share);
+    if writes && !hold.has_writer() {
+        let cause = "this owner holds it for reading, and would wait for itself; unlock first";
+        return Err(Error::new(ErrorKind::Unsupported, cause));
+    }
+    hold.add_guard(writes);
+    Ok(Entry {
         hold: Arc::clone(hold),
         outermost: false,
-    }
+        writes,
+    })
 }
 
 impl Tenure {

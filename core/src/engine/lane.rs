@@ -7,8 +7,9 @@ use super::outbox::AskId;
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::hold::Hold;
+use crate::name::Name;
 use crate::owner::{Caller, OwnerId};
-use crate::store::ClaimId;
+use crate::store::{Claim, ClaimId, Share};
 
 /// Numbers a client's waiters in the order in which they came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,12 +27,34 @@ pub(crate) struct Entry {
     pub(crate) hold: Arc<Hold>,
     /// False for a re-entry.
     pub(crate) outermost: bool,
+    /// It is a writer's. When the last such goes and readers stay, the hold is downgraded.
+    pub(crate) writes: bool,
+}
+
+/// What a request asks for, beside the name.
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub(crate) share: Share,
+    pub(crate) value: Option<Arc<str>>,
+}
+
+impl Terms {
+    pub(crate) fn of(share: Share) -> Self {
+        Self { share, value: None }
+    }
+
+    pub(super) fn claim(&self, name: Name, id: ClaimId) -> Claim {
+        let mut claim = Claim::new(name, id);
+        (claim.share, claim.value) = (self.share, self.value.clone());
+        claim
+    }
 }
 
 /// A task that waits for a name.
 pub(super) struct Waiter {
     pub(super) ticket: Ticket,
     pub(super) caller: Caller,
+    pub(super) share: Share,
     /// A fair waiter has a claim to itself. The others share [`Lane::shared`].
     pub(super) own_claim: Option<ClaimId>,
     pub(super) reply: oneshot::Sender<Result<Entry>>,
@@ -59,7 +82,7 @@ pub(super) struct Lane {
     pub(super) holds: Vec<Arc<Hold>>,
     /// Unanswered tries by owners that may have clones.
     pub(super) tries: BTreeSet<(OwnerId, AskId)>,
-    /// The name was seen taken after every waiter up to this one had come.
+    /// Every waiter up to this one was seen to have to wait, after it had come.
     pub(super) taken_as_of: Ticket,
     pub(super) trouble: Option<Trouble>,
     /// Whether a long wait has been logged since the last grant.

@@ -1,5 +1,6 @@
 //! The inside of a client: a synchronous [`State`], and a driver task that does its I/O.
 
+mod downgrades;
 mod driver;
 mod holds;
 mod lane;
@@ -18,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
 use self::driver::Driver;
-pub(crate) use self::lane::{Entry, Ticket};
+pub(crate) use self::lane::{Entry, Terms, Ticket};
 pub(crate) use self::outbox::AskId;
 pub(crate) use self::state::State;
 pub(crate) use self::timing::Timing;
@@ -26,6 +27,7 @@ pub(crate) use self::tries::Tried;
 pub(crate) use self::waiters::{Joined, Order, Outlook};
 use crate::clock::Timers;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kind::Kind;
 use crate::name::Name;
 use crate::store::Store;
 
@@ -65,6 +67,15 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Refuses a kind of lock that the store does not keep.
+    pub(crate) fn check_kind(&self, kind: Kind) -> Result<()> {
+        if kind == Kind::Mutex || self.store.guarantees().all_kinds {
+            return Ok(());
+        }
+        let cause = "this store keeps only mutexes";
+        Err(Error::new(ErrorKind::Unsupported, cause))
     }
 
     /// Timers for a guard's futures, which any executor may poll.

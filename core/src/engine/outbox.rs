@@ -5,7 +5,7 @@ use tokio::sync::oneshot;
 use crate::clock::Moment;
 use crate::error::Result;
 use crate::name::Name;
-use crate::store::{Claim, Request};
+use crate::store::{Answer, Claim, Request, Share};
 
 /// Numbers requests in the order in which they were submitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,8 +48,9 @@ struct Gate {
     /// When that is. A timer from an earlier pause must not cut this one short, or each of them
     /// would start a series of attempts of its own.
     parked_until: Option<Moment>,
-    /// The store said "taken" to a request sent after all those below this id were submitted.
-    taken_as_of: AskId,
+    /// The store had no room for this share, in answer to a request that was sent after all those
+    /// below this id were submitted.
+    no_room: Option<(AskId, Share)>,
     /// Each waits for the releases, and for the requests below its id.
     watchers: VecDeque<(AskId, oneshot::Sender<()>)>,
 }
@@ -116,23 +117,34 @@ impl Outbox {
         }
     }
 
-    /// Records that a request sent at `horizon` found this name taken, or took it.
-    pub(super) fn note_taken(&mut self, name: &Name, horizon: AskId) {
-        if let Some(gate) = self.gates.get_mut(name) {
-            gate.taken_as_of = horizon;
+    /// Records the least share that the answer to a request sent at `horizon` leaves no room for.
+    pub(super) fn note_answer(&mut self, claim: &Claim, answer: &Answer, horizon: AskId) {
+        let (weight, capacity) = (claim.share.weight(), claim.share.capacity());
+        let least = match answer {
+            Answer::Granted(..) => capacity - weight + 1,
+            Answer::Queued(_) => 1,
+            Answer::Busy => weight,
+        };
+        if let Some(gate) = self.gates.get_mut(&claim.name) {
+            gate.no_room = Share::new(least, capacity).map(|share| (horizon, share));
         }
     }
 
-    /// Whether the store has found one of a try's names taken since the try was submitted. That
+    /// Whether the store has had no room for one of a try's claims since it was submitted. That
     /// answers it too, so a crowd of tries on one name costs two round trips and not one each.
     pub(super) fn is_refuted(&self, id: AskId, claims: &[Claim]) -> bool {
-        let mut gates = claims
-            .iter()
-            .filter_map(|claim| self.gates.get(&claim.name));
-        gates.any(|gate| id < gate.taken_as_of)
+        claims.iter().any(|Claim { name, share, .. }| {
+            let no_room = self.gates.get(name).and_then(|gate| gate.no_room);
+            no_room.is_some_and(|(horizon, least)| {
+                id < horizon
+                    && share.capacity() == least.capacity()
+                    && share.weight() >= least.weight()
+            })
+        })
     }
 
-    /// Holds back this name's requests for a release that `send_release` will bring.
+    /// Holds back this name's requests for a release that `send_release` will bring, or for a
+    /// downgrade, until `finish_release`.
     pub(super) fn announce_release(&mut self, name: &Name) {
         self.gates.entry(name.clone()).or_default().releases += 1;
     }

@@ -11,7 +11,7 @@ use crate::hold::Ending;
 use crate::name::Name;
 use crate::store::{Claim, ClaimId, Released};
 
-type Reply = Option<oneshot::Sender<Result<()>>>;
+pub(super) type Reply = Option<oneshot::Sender<Result<()>>>;
 
 impl State {
     /// Stops wanting a claim, at whatever stage, and sees to it that the store forgets it.
@@ -30,7 +30,7 @@ impl State {
                 self.outbox.announce_release(&record.name);
             }
             Stage::Queued(None) | Stage::Confirming(_) | Stage::Holding(..) => {
-                self.release(Claim::new(record.name.clone(), id), reply);
+                self.release(record.claim(id), reply);
             }
         }
         Some(record)

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::{AbortHandle, AbortRegistration};
 
-use super::lane::{Lane, Ticket};
+use super::downgrades::Downgrade;
+use super::lane::{Lane, Terms, Ticket};
 use super::outbox::{AskId, Outbox, Release};
 use super::timing::Timing;
 use super::tries::Attempt;
@@ -68,11 +69,18 @@ enum Phase {
 /// What the client knows of one claim.
 pub(super) struct Record {
     pub(super) name: Name,
+    pub(super) terms: Terms,
     pub(super) serves: Serves,
     pub(super) stage: Stage,
     /// Until when the claim is sure to be in the store.
     pub(super) deadline: Moment,
     pub(super) failures: u32,
+}
+
+impl Record {
+    pub(super) fn claim(&self, id: ClaimId) -> Claim {
+        self.terms.claim(self.name.clone(), id)
+    }
 }
 
 /// Who gets the lock when a claim is granted.
@@ -112,6 +120,8 @@ pub(super) enum Timer {
     Unpark(Name),
     /// The fixed lease on this claim's hold ends.
     Lease(ClaimId),
+    /// Try this claim's failed downgrade again.
+    Downgrade(ClaimId),
 }
 
 /// Something for the driver to do at the store.
@@ -120,6 +130,7 @@ pub(super) enum Call {
     Wait(Claim, AbortRegistration),
     Release(Vec<Release>),
     Renew(Round),
+    Downgrade(Downgrade),
     /// Log who holds this name.
     Report(Name),
 }
@@ -191,6 +202,7 @@ impl State {
                 Some((_, Timer::Resume(claim))) => self.resume(claim),
                 Some((_, Timer::Unpark(name))) => self.outbox.unpark(&name, now),
                 Some((_, Timer::Lease(claim))) => self.lose(claim, Ending::LeaseOver),
+                Some((_, Timer::Downgrade(claim))) => self.downgrade(claim, None),
                 None => {}
             }
         }
@@ -255,8 +267,8 @@ impl State {
                 for claim in request.claims() {
                     self.release(claim.clone(), None);
                 }
-            } else if let [claim] = request.claims() {
-                self.outbox.note_taken(&claim.name, batch.horizon);
+            } else if let ([claim], Ok(answer)) = (request.claims(), &answer) {
+                self.outbox.note_answer(claim, answer, batch.horizon);
             }
             self.answered(id, &request, answer, batch.sent);
             self.outbox.finish(id, &request);

@@ -2,7 +2,7 @@
 
 use tokio::sync::oneshot;
 
-use super::lane::Entry;
+use super::lane::{Entry, Terms};
 use super::outbox::AskId;
 use super::state::{Record, Serves, Stage, State};
 use crate::clock::Moment;
@@ -35,9 +35,10 @@ impl State {
     pub(crate) fn begin_try(
         &mut self,
         names: Vec<Name>,
+        terms: &Terms,
         caller: Caller,
     ) -> (AskId, oneshot::Receiver<Result<Tried>>) {
-        let claim = |name| Claim::new(name, self.last_claim.advance());
+        let claim = |name| terms.claim(name, self.last_claim.advance());
         let claims: Vec<_> = names.into_iter().map(claim).collect();
         let id = self.outbox.submit(Request::Try(claims.clone()));
         if caller.has_clones {
@@ -73,6 +74,10 @@ impl State {
                 for (claim, number) in claims.iter().zip(numbers) {
                     let record = Record {
                         name: claim.name.clone(),
+                        terms: Terms {
+                            share: claim.share,
+                            value: claim.value.clone(),
+                        },
                         serves: Serves::Try(id),
                         stage: Stage::Confirming(number),
                         deadline: self.timing.deadline(life, sent),
@@ -106,7 +111,7 @@ impl State {
                     entries.push(entry);
                 }
                 Err(error) => {
-                    entries.iter().for_each(|entry| self.leave(&entry.hold));
+                    entries.iter().for_each(|entry| self.leave(entry));
                     return self.fail_try(id, error);
                 }
             }

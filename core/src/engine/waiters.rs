@@ -3,18 +3,18 @@
 use futures_util::future::AbortHandle;
 use tokio::sync::oneshot;
 
-use super::lane::{Entry, Ticket, Trouble, Waiter};
+use super::lane::{Entry, Terms, Ticket, Trouble, Waiter};
 use super::state::{Call, Record, Serves, Stage, State, Timer};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::owner::Caller;
-use crate::store::{Answer, Claim, ClaimId, Request, Waited};
+use crate::store::{Answer, Claim, ClaimId, Request, Share, Waited};
 
 /// The order in which a request waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
-    /// With the client's other tasks, in one shared place in the store's queue.
+    /// With the client's other tasks, in one shared place in the store's queue. Only for mutexes.
     Shared,
     /// In a place of its own.
     Fair,
@@ -33,22 +33,30 @@ pub(crate) enum Joined {
 }
 
 impl State {
-    pub(crate) fn join(&mut self, name: &Name, caller: Caller, order: Order) -> Result<Joined> {
+    pub(crate) fn join(
+        &mut self,
+        name: &Name,
+        terms: &Terms,
+        caller: Caller,
+        order: Order,
+    ) -> Result<Joined> {
         self.check_open()?;
-        if let Some(entry) = self.reenter(name, caller.owner)? {
+        if let Some(entry) = self.reenter(name, terms.share, caller)? {
             return Ok(Joined::Reentered(entry));
         }
         let ticket = self.last_ticket.advance();
-        let own_claim = (order == Order::Fair).then(|| self.seek(name, Serves::Fair(ticket), 0));
+        let own_claim =
+            (order == Order::Fair).then(|| self.seek(name, terms.clone(), Serves::Fair(ticket), 0));
         let (reply, receiver) = oneshot::channel();
         let lane = self.lanes.entry(name.clone()).or_default();
         lane.forget_stale_trouble();
-        if lane.live_hold().is_some() {
+        if name.kind().is_exclusive() && lane.live_hold().is_some() {
             lane.taken_as_of = ticket;
         }
         lane.push(Waiter {
             ticket,
             caller,
+            share: terms.share,
             own_claim,
             reply,
         });
@@ -118,17 +126,18 @@ impl State {
     pub(super) fn seek_for_sharers(&mut self, name: &Name, failures: u32) {
         let lane = self.lanes.get(name);
         if lane.is_some_and(|lane| lane.has_sharers() && lane.shared.is_none()) {
-            let claim = self.seek(name, Serves::Sharers, failures);
+            let claim = self.seek(name, Terms::of(Share::SOLE), Serves::Sharers, failures);
             self.lanes.entry(name.clone()).or_default().shared = Some(claim);
         }
     }
 
     /// Makes a fresh claim, and sends it at once or after a pause.
-    fn seek(&mut self, name: &Name, serves: Serves, failures: u32) -> ClaimId {
+    fn seek(&mut self, name: &Name, terms: Terms, serves: Serves, failures: u32) -> ClaimId {
         let claim = self.last_claim.advance();
         let now = Moment::now();
         let record = Record {
             name: name.clone(),
+            terms,
             serves,
             stage: Stage::Resting,
             deadline: now,
@@ -149,7 +158,7 @@ impl State {
         let Some(record) = self.claims.get_mut(&id) else {
             return;
         };
-        let claim = Claim::new(record.name.clone(), id);
+        let claim = record.claim(id);
         match record.stage {
             Stage::Resting => {
                 record.stage = Stage::Asking(self.outbox.submit(Request::Queue(claim)));
@@ -199,12 +208,15 @@ impl State {
             return self.send_release(claim, None);
         };
         record.stage = Stage::Queued(None);
+        let is_exclusive = claim.name.kind().is_exclusive();
         let lane = self.lanes.entry(claim.name).or_default();
         match outcome {
             None => self.resume(id),
             Some(Ok(Waited::Granted(number))) => {
                 lane.trouble = None;
-                lane.taken_as_of = self.last_ticket;
+                if is_exclusive {
+                    lane.taken_as_of = self.last_ticket;
+                }
                 record.stage = Stage::Confirming(number);
                 self.confirm(id);
             }
@@ -231,7 +243,7 @@ impl State {
         match record.serves {
             Serves::Sharers => self.seek_for_sharers(name, failures),
             Serves::Fair(ticket) => {
-                let claim = self.seek(name, record.serves, failures);
+                let claim = self.seek(name, record.terms, record.serves, failures);
                 if let Some(waiter) = self.lanes.get_mut(name).and_then(|l| l.waiter(ticket)) {
                     waiter.own_claim = Some(claim);
                 }

@@ -81,7 +81,7 @@ impl State {
             match &record.stage {
                 Stage::Resting | Stage::Asking(_) => continue,
                 Stage::Holding(_, hold) if hold.left().is_err() => over.push(id),
-                _ => claims.push(Claim::new(record.name.clone(), id)),
+                _ => claims.push(record.claim(id)),
             }
             if let Some((since, error)) = &stall
                 && let Some(lane) = self.lanes.get_mut(&record.name)

@@ -3,6 +3,7 @@ mod queues;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
@@ -10,6 +11,7 @@ use self::queues::{Key, Queues, Standing};
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::guarantees::{Guarantees, Reach};
+use crate::kind::Kind;
 use crate::name::Name;
 use crate::status::Holder;
 use crate::store::{
@@ -101,13 +103,18 @@ impl MemoryStore {
         }
     }
 
-    /// Takes a lock in this client's namespace from its holder, as if its lease had run out, and
-    /// returns whether it had one. The guard reports the loss as soon as the runtime has run.
+    /// Takes the locks of this name in this client's namespace, of every kind, from their holders,
+    /// as if their leases had run out. Returns whether there were any. A guard reports the loss as
+    /// soon as the runtime has run.
     pub fn expire(&self, name: &str) -> bool {
         let Ok(name) = Name::new(name) else {
             return false;
         };
-        let removed = self.shared.queues().remove_holder(&self.key(&name));
+        let mut removed = false;
+        for &kind in Kind::ALL {
+            let key = self.key(&name.clone().with_kind(kind));
+            removed |= self.shared.queues().remove_holders(&key);
+        }
         self.shared.available.send_modify(|_| {});
         removed
     }
@@ -134,14 +141,17 @@ impl MemoryStore {
     fn answer(&self, request: &Request) -> Result<Answer> {
         let mut queues = self.reach()?;
         let claims = request.claims();
-        let free = claims.iter().all(|c| queues.is_free(&self.key(&c.name)));
+        let mut free = true;
+        for claim in claims {
+            free &= queues.has_room(&self.key(&claim.name), claim.share)?;
+        }
         if !free && matches!(request, Request::Try(_)) {
             return Ok(Answer::Busy);
         }
         let expires = Moment::now() + self.settings.ttl;
         let push = |claim: &Claim| {
             let holder = Arc::clone(&self.holder);
-            queues.push(self.key(&claim.name), claim.id, expires, holder)
+            queues.push(self.key(&claim.name), claim, expires, holder)
         };
         let numbers = claims.iter().map(push).collect();
         Ok(match free {
@@ -164,7 +174,7 @@ impl Store for MemoryStore {
     fn guarantees(&self) -> Guarantees {
         Guarantees {
             reach: Reach::Process,
-            min_ttl: std::time::Duration::from_millis(10),
+            min_ttl: Duration::from_millis(10),
             ..Guarantees::default()
         }
     }
@@ -178,7 +188,7 @@ impl Store for MemoryStore {
         loop {
             let standing = self.reach()?.standing(&key, claim.id);
             match standing {
-                Standing::First(number) => return Ok(Waited::Granted(number)),
+                Standing::Holds(number) => return Ok(Waited::Granted(number)),
                 Standing::Gone => return Ok(Waited::Gone),
                 Standing::Behind(wake, expiry) => tokio::select! {
                     biased;
@@ -206,6 +216,26 @@ impl Store for MemoryStore {
         claims.iter().map(renew).collect()
     }
 
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        self.reach()?.downgrade(claim);
+        Ok(())
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        let mut available = self.shared.available.subscribe();
+        let (first, mut changes) = self.reach()?.observe(&self.key(name));
+        if first.map(|(number, _)| number) == seen {
+            let expiry = first.map_or(Moment::now() + Duration::MAX, |(_, expiry)| expiry);
+            tokio::select! {
+                biased;
+                _ = changes.changed() => {}
+                _ = available.changed() => {}
+                () = expiry.reached() => {}
+            }
+        }
+        Ok(())
+    }
+
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
         Ok(self.reach()?.inspect(&self.key(name)))
     }
@@ -220,7 +250,7 @@ impl Store for MemoryStore {
     }
 
     async fn force(&self, name: &Name) -> Result<bool> {
-        Ok(self.reach()?.remove_holder(&self.key(name)))
+        Ok(self.reach()?.remove_holders(&self.key(name)))
     }
 
     async fn disturbed(&self) {

@@ -1,12 +1,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::clock::Moment;
+use crate::error::Result;
+use crate::kind::Kind;
 use crate::name::{Name, Namespace};
 use crate::status::Holder;
-use crate::store::{ClaimId, Inspection};
+use crate::store::{Claim, ClaimId, Inspection, Load, Share};
 
 pub(super) type Key = (Namespace, Name);
 
@@ -18,10 +20,12 @@ pub(super) struct Queues {
     numbers: HashMap<ClaimId, u64>,
     /// Numbers are given out on arrival, which in a queue is also the order of the grants.
     last_number: u64,
+    /// Sent when a candidate enters or leaves any election.
+    elections: watch::Sender<()>,
 }
 
 struct Place {
-    claim: ClaimId,
+    claim: Claim,
     key: Key,
     expires: Moment,
     holder: Arc<Holder>,
@@ -30,43 +34,52 @@ struct Place {
 
 /// Where a claim stands.
 pub(super) enum Standing {
-    First(u64),
-    /// Look again when woken, or at the moment when the claim ahead expires.
+    Holds(u64),
+    /// Look again when woken, or at the moment when a claim in its way expires.
     Behind(Arc<Notify>, Moment),
     Gone,
 }
 
 impl Queues {
-    /// The living holder of a name. Expired claims are removed on the way.
-    fn first(&mut self, key: &Key) -> Option<u64> {
+    fn queue(&self, key: &Key) -> impl DoubleEndedIterator<Item = (u64, &Place)> {
+        let numbers = self.queues.get(key).into_iter().flatten();
+        numbers.filter_map(|number| Some((*number, self.places.get(number)?)))
+    }
+
+    fn load(&self, key: &Key) -> Option<Load> {
+        Load::of(self.queue(key).map(|(_, place)| place.claim.share))
+    }
+
+    /// Removes expired claims until the holders and the first waiter are alive, and tells the load.
+    fn sweep(&mut self, key: &Key) -> Option<Load> {
+        let now = Moment::now();
         loop {
-            let first = *self.queues.get(key)?.front()?;
-            if self.is_alive(first) {
-                return Some(first);
+            let load = self.load(key)?;
+            let front = self.queue(key).take(load.holders + 1);
+            let expired = front.filter(|(_, place)| place.expires <= now);
+            let expired: Vec<_> = expired.map(|(number, _)| number).collect();
+            if expired.is_empty() {
+                return Some(load);
             }
+            expired.into_iter().for_each(|number| self.remove(number));
         }
     }
 
-    /// Removes the claim if it has expired.
-    fn is_alive(&mut self, number: u64) -> bool {
-        let place = self.places.get(&number);
-        let alive = place.is_some_and(|place| Moment::now() < place.expires);
+    /// The claim's number, unless it is gone. If it has expired, it is removed.
+    fn living(&mut self, claim: ClaimId) -> Option<u64> {
+        let number = *self.numbers.get(&claim)?;
+        let alive = Moment::now() < self.places.get(&number)?.expires;
         if !alive {
             self.remove(number);
         }
-        alive
-    }
-
-    fn living(&mut self, claim: ClaimId) -> Option<u64> {
-        let number = *self.numbers.get(&claim)?;
-        self.is_alive(number).then_some(number)
+        alive.then_some(number)
     }
 
     fn remove(&mut self, number: u64) {
         let Some(place) = self.places.remove(&number) else {
             return;
         };
-        self.numbers.remove(&place.claim);
+        self.numbers.remove(&place.claim.id);
         place.wake.notify_one();
         let Some(queue) = self.queues.get_mut(&place.key) else {
             return;
@@ -80,29 +93,53 @@ impl Queues {
         if queue.is_empty() {
             self.queues.remove(&place.key);
         }
+        self.announce(&place.key);
     }
 
-    pub(super) fn is_free(&mut self, key: &Key) -> bool {
-        self.first(key).is_none()
+    /// Tells of a change those whom it may concern, other than the next in the queue.
+    fn announce(&self, key: &Key) {
+        match key.1.kind() {
+            Kind::Mutex => {}
+            Kind::Election => self.elections.send_replace(()),
+            Kind::ReadWrite | Kind::Semaphore => {
+                let holders = self.load(key).map_or(0, |load| load.holders);
+                let front = self.queue(key).take(holders + 1);
+                front.for_each(|(_, place)| place.wake.notify_one());
+            }
+        }
+    }
+
+    /// Whether a claim with this share would hold at once.
+    pub(super) fn has_room(&mut self, key: &Key, share: Share) -> Result<bool> {
+        let Some(load) = self.sweep(key) else {
+            return Ok(true);
+        };
+        let capacity = load.share.capacity();
+        if capacity != share.capacity() {
+            return Err(share.disagreement(capacity));
+        }
+        let nobody_waits = self.queue(key).nth(load.holders).is_none();
+        Ok(nobody_waits && share.weight() <= capacity - load.share.weight())
     }
 
     /// Adds a claim at the back, and returns its number.
     pub(super) fn push(
         &mut self,
         key: Key,
-        claim: ClaimId,
+        claim: &Claim,
         expires: Moment,
         holder: Arc<Holder>,
     ) -> u64 {
         self.last_number += 1;
         let number = self.last_number;
-        self.queues
-            .entry(key.clone())
-            .or_default()
-            .push_back(number);
-        self.numbers.insert(claim, number);
+        if key.1.kind() == Kind::Election {
+            self.announce(&key);
+        }
+        let queue = self.queues.entry(key.clone()).or_default();
+        queue.push_back(number);
+        self.numbers.insert(claim.id, number);
         let place = Place {
-            claim,
+            claim: claim.clone(),
             key,
             expires,
             holder,
@@ -112,23 +149,28 @@ impl Queues {
         number
     }
 
+    /// The first waiter watches the holders' expiry, and each other one that of the claim ahead.
     pub(super) fn standing(&mut self, key: &Key, claim: ClaimId) -> Standing {
-        let Some(number) = self.living(claim) else {
-            return Standing::Gone;
-        };
         loop {
-            let ahead = self.queues.get(key).and_then(|queue| {
-                let index = queue.binary_search(&number).ok()?;
-                queue.get(index.checked_sub(1)?).copied()
-            });
-            let Some(ahead) = ahead else {
-                return Standing::First(number);
+            let holders = self.sweep(key).map_or(0, |load| load.holders);
+            let (Some(number), Some(queue)) = (self.living(claim), self.queues.get(key)) else {
+                return Standing::Gone;
             };
-            if self.is_alive(ahead)
-                && let (Some(own), Some(ahead)) =
-                    (self.places.get(&number), self.places.get(&ahead))
+            let watched = match queue.partition_point(|other| *other < number) {
+                index if index < holders => return Standing::Holds(number),
+                index if index == holders => 0..index,
+                index => index - 1..index,
+            };
+            let places = queue.range(watched).filter_map(|n| self.places.get(n));
+            let soonest = places.min_by_key(|place| place.expires);
+            let Some((ahead, expires)) = soonest.map(|place| (place.claim.id, place.expires))
+            else {
+                return Standing::Gone;
+            };
+            if self.living(ahead).is_some()
+                && let Some(own) = self.places.get(&number)
             {
-                return Standing::Behind(Arc::clone(&own.wake), ahead.expires);
+                return Standing::Behind(Arc::clone(&own.wake), expires);
             }
         }
     }
@@ -139,27 +181,46 @@ impl Queues {
         place.map(|place| place.expires = expires).is_some()
     }
 
+    pub(super) fn downgrade(&mut self, claim: &Claim) {
+        if let Some(place) = self.living(claim.id).and_then(|n| self.places.get_mut(&n)) {
+            place.claim.share = claim.share;
+            let key = place.key.clone();
+            self.announce(&key);
+        }
+    }
+
     /// Returns whether the claim was alive.
     pub(super) fn release(&mut self, claim: ClaimId) -> bool {
         self.living(claim).map(|n| self.remove(n)).is_some()
     }
 
-    /// Returns whether the name had a holder.
-    pub(super) fn remove_holder(&mut self, key: &Key) -> bool {
-        self.first(key).map(|n| self.remove(n)).is_some()
+    /// Returns whether the name had any.
+    pub(super) fn remove_holders(&mut self, key: &Key) -> bool {
+        let count = self.sweep(key).map_or(0, |load| load.holders);
+        let holders: Vec<_> = self.queue(key).take(count).map(|(n, _)| n).collect();
+        holders.into_iter().for_each(|number| self.remove(number));
+        count > 0
+    }
+
+    /// The leader's number and expiry, and the changes from now on.
+    pub(super) fn observe(&mut self, key: &Key) -> (Option<(u64, Moment)>, watch::Receiver<()>) {
+        self.sweep(key);
+        let first = self.queue(key).next().map(|(n, place)| (n, place.expires));
+        (first, self.elections.subscribe())
     }
 
     pub(super) fn inspect(&mut self, key: &Key) -> Inspection {
-        let first = self.first(key);
+        let load = self.sweep(key);
         let now = Moment::now();
-        let behind = self.queues.get(key).into_iter().flatten().skip(1);
-        let behind = behind.filter_map(|number| self.places.get(number));
-        let place = first.and_then(|number| self.places.get(&number));
+        let behind = self.queue(key).skip(load.map_or(0, |load| load.holders));
+        let (number, first) = self.queue(key).next().unzip();
         Inspection {
             held: first.is_some(),
-            number: first,
-            holder: place.map(|place| Holder::clone(&place.holder)),
-            waiters: Some(behind.filter(|place| now < place.expires).count()),
+            number,
+            holder: first.map(|place| Holder::clone(&place.holder)),
+            waiters: Some(behind.filter(|(_, place)| now < place.expires).count()),
+            load,
+            value: first.and_then(|place| Some(place.claim.value.as_deref()?.to_owned())),
         }
     }
 

@@ -1,5 +1,7 @@
 use std::fmt;
+use std::sync::Arc;
 
+use super::share::{Load, Share};
 use crate::clock::Moment;
 use crate::name::Name;
 use crate::status::Holder;
@@ -40,30 +42,43 @@ impl fmt::Debug for ClaimId {
     }
 }
 
-/// One place in one name's queue. The claim at the head holds the lock.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// One place in one name's queue. The claims at the front hold the lock, as many as fit.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Claim {
     /// The lock's name.
     pub name: Name,
     /// Fresh for every acquisition.
     pub id: ClaimId,
+    /// How much of the lock it takes. A downgrade lowers this, so it does not identify the claim.
+    pub share: Share,
+    /// For an election, what the candidate tells others: up to 1,024 bytes, which may be any.
+    pub value: Option<Arc<str>>,
 }
 
 impl Claim {
-    /// A claim on `name`.
+    /// The longest [`value`](Self::value), in bytes.
+    pub const MAX_VALUE_LEN: usize = 1024;
+
+    /// A claim on `name`, with [`Share::SOLE`] and no value.
     pub fn new(name: Name, id: ClaimId) -> Self {
-        Self { name, id }
+        let (share, value) = (Share::SOLE, None);
+        Self {
+            name,
+            id,
+            share,
+            value,
+        }
     }
 }
 
 /// One entry in a call to [`Store::acquire`](super::Store::acquire).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
-    /// Take all of these if none of their names is held or waited for, and otherwise none.
-    /// There are 1 to 1,000, sorted by name.
+    /// Take all of these if each would hold at once at the back of its queue, and otherwise none.
+    /// There are 1 to 1,000, sorted by name. Only mutexes come several at a time.
     Try(Vec<Claim>),
-    /// Take this one if its name is not held or waited for, and otherwise join the queue.
+    /// Put this one at the back of its queue, where it may hold at once.
     Queue(Claim),
 }
 
@@ -82,12 +97,13 @@ impl Request {
 pub enum Answer {
     /// Every claim holds its lock. There is one number for each claim, in the request's order.
     ///
-    /// A number is greater than that of every earlier holder of the name, and below 2^55.
+    /// A number is greater than that of every holder of the name that came before the claim, and
+    /// below 2^55.
     Granted(Vec<u64>, Life),
     /// For [`Request::Queue`]: the claim is in the queue. Core goes on with
     /// [`Store::wait`](super::Store::wait).
     Queued(Life),
-    /// For [`Request::Try`]: a name was held or waited for, and no claim is left in the store.
+    /// For [`Request::Try`]: a claim would have had to wait, and none is left in the store.
     Busy,
 }
 
@@ -144,10 +160,15 @@ pub enum Released {
 pub struct Inspection {
     /// Whether anyone holds it, by fencelock or otherwise.
     pub held: bool,
-    /// The holder's rising number.
+    /// The first holder's rising number.
     pub number: Option<u64>,
-    /// The holding process.
+    /// The first holder's process.
     pub holder: Option<Holder>,
-    /// How many claims wait behind the holder.
+    /// How many claims wait behind the holders.
     pub waiters: Option<usize>,
+    /// For a read-write lock or a semaphore that is held: by how many, and how much of it.
+    pub load: Option<Load>,
+    /// For an election: the leader's value. Every store tells this and the `number`, at the latest
+    /// once it has answered the leader's claim.
+    pub value: Option<String>,
 }

@@ -5,10 +5,12 @@
 
 mod claim;
 mod settings;
+mod share;
 mod tls;
 mod url;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use async_trait::async_trait;
 
@@ -16,6 +18,7 @@ pub use self::claim::{
     Answer, Claim, ClaimId, Inspection, Life, Released, Renewed, Request, Waited,
 };
 pub use self::settings::Settings;
+pub use self::share::{Fit, Load, Share};
 pub use self::tls::Tls;
 pub use self::url::{Host, Secret, StoreUrl};
 pub use crate::clock::Moment;
@@ -26,8 +29,12 @@ pub use crate::name::{Name, Namespace};
 /// One client's connection to a store.
 ///
 /// A store does one thing: for each name it keeps a first-come-first-served queue of leased
-/// [`Claim`]s, whose head holds the lock. Owners, deadlines, the timing of renewals, retries,
-/// batching and the clean-up after a cancellation are core's work.
+/// [`Claim`]s. Owners, deadlines, the timing of renewals, retries, batching and the clean-up after
+/// a cancellation are core's work.
+///
+/// Every kind of lock is that queue. A claim holds when its [`Share`] fits beside all that are
+/// ahead of it, which for a mutex means that it is the first. A store that keeps only mutexes says
+/// so in [`Guarantees::all_kinds`], and can ignore shares and values.
 ///
 /// # What a store promises
 ///
@@ -37,6 +44,8 @@ pub use crate::name::{Name, Namespace};
 /// - A claim that was passed to [`release`](Self::release) is never again kept alive, even if that
 ///   call failed or was dropped. If its request reaches the server only afterwards, the server
 ///   refuses it, or it is gone within `ttl`.
+/// - A claim whose capacity is not that of the queue's first claim is never granted. Its `acquire`
+///   or `wait` fails with [`Share::disagreement`].
 /// - A request that the transport delivers twice makes one claim.
 /// - In a batch, the result at each index belongs to the entry at that index, and one entry's
 ///   failure fails no other.
@@ -55,7 +64,7 @@ pub use crate::name::{Name, Namespace};
 ///   while that `acquire` or a [`wait`](Self::wait) for the claim is still under way. Only a
 ///   client that is closed, and out of time, leaves claims to [`close`](Self::close) and to expiry.
 /// - A renewal may overlap any other call, including another renewal, and the release of a claim
-///   that it names.
+///   that it names. So may a [`downgrade`](Self::downgrade).
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Names the store in errors and logs, such as `redis://10.0.0.1:6379`. It holds no secret.
@@ -78,8 +87,8 @@ pub trait Store: Send + Sync + 'static {
     /// meanwhile, and dropping the future leaves no watch behind.
     async fn wait(&self, claim: &Claim) -> Result<Waited>;
 
-    /// Removes claims, holding or waiting, and no one else's. Removing a holder wakes the next
-    /// claim alone. After an error core calls again with the same claim.
+    /// Removes claims, holding or waiting, and no one else's. Removing a mutex's holder wakes the
+    /// next claim alone. After an error core calls again with the same claim.
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>>;
 
     /// Extends the life of these claims and checks that each is still in the store.
@@ -90,10 +99,34 @@ pub trait Store: Send + Sync + 'static {
     /// [`Settings::renewal_timeout`], with errors for those that were slow.
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>>;
 
+    /// Lowers a writer's share to that of `claim`, which is [`Share::READ`], and wakes the readers
+    /// that now fit. The claim keeps its place, its number and its life.
+    ///
+    /// After an error core calls again. A claim that is gone stays gone, and that is no error.
+    async fn downgrade(&self, _claim: &Claim) -> Result<()> {
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "this store cannot downgrade a write lock",
+        ))
+    }
+
+    /// Waits until an election's leader may be another than the one with the number `seen`, or
+    /// for `None`, until it may have one. Core then calls [`inspect`](Self::inspect), so returning
+    /// without cause does no harm.
+    ///
+    /// It must see a change that came before the call, and a leader that expires. Core drops the
+    /// future at any time, which leaves no watch behind. A store that cannot be told of changes
+    /// keeps this default, which looks five times a second, and says so in
+    /// [`Guarantees::pushes_leader`].
+    async fn leader_changed(&self, _name: &Name, _seen: Option<u64>) -> Result<()> {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        Ok(())
+    }
+
     /// Tells who holds a name, and changes nothing that a client could see.
     async fn inspect(&self, name: &Name) -> Result<Inspection>;
 
-    /// Tells which names in the namespace are held, in any order.
+    /// Tells which names in the namespace are held, of every kind and in any order.
     async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
         Err(Error::new(
             ErrorKind::Unsupported,
@@ -101,8 +134,8 @@ pub trait Store: Send + Sync + 'static {
         ))
     }
 
-    /// Removes the holder of a name, whoever it is, so that the next claim is granted. Returns
-    /// whether there was one. It never removes data that is not a lock.
+    /// Removes the holders of a name, whoever they are, so that the next claims are granted.
+    /// Returns whether there were any. It never removes data that is not a lock.
     async fn force(&self, _name: &Name) -> Result<bool> {
         Err(Error::new(
             ErrorKind::Unsupported,
@@ -157,6 +190,14 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
         (**self).renew(claims).await
+    }
+
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        (**self).downgrade(claim).await
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        (**self).leader_changed(name, seen).await
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
