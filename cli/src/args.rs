@@ -22,6 +22,13 @@ of ttl is left, and SIGKILL before anyone else can be granted.
 Exit status: the job's (126, 127 and 128 + signal as in a shell), or 75 not acquired, 76 lock
 lost, 69 store unavailable, 77 denied, 78 bad configuration or name, 2 usage.";
 
+const COMPARE_HELP: &str = "\
+The stores are measured one after another, in a random namespace, whatever the URL or --namespace
+says. Without --ttl, each gets a short ttl that it accepts. `?label=NAME` names a store's column.
+
+Exit status: 0 if all were measured, or else that of the first that failed: 69 unavailable,
+76 a lock was lost or two holders overlapped, 77 denied, 78 bad URL or setting.";
+
 /// Run a command on one host at a time, under a lock in Redis, etcd, ZooKeeper or MySQL
 #[derive(Parser)]
 #[command(name = "fencelock", bin_name = "fencelock", version, after_help = STORE_HELP)]
@@ -85,6 +92,9 @@ pub(crate) enum Command {
     },
     /// Take a test lock, and show the settings, the store's guarantees and its risks
     Check,
+    /// Measure stores, and show the figures beside their guarantees
+    #[command(after_help = COMPARE_HELP)]
+    Compare(CompareOptions),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -120,6 +130,22 @@ pub(crate) struct RunOptions {
     pub(crate) job: Vec<OsString>,
 }
 
+#[derive(Args)]
+pub(crate) struct CompareOptions {
+    /// How long each of the three workloads runs on each store
+    #[arg(long, value_name = "DUR", default_value = "2s", value_parser = load_duration)]
+    pub(crate) duration: Duration,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+    /// The stores
+    #[arg(value_name = "URL", required = true)]
+    pub(crate) urls: Vec<String>,
+}
+
 /// Reads the arguments, or exits with the help, the version or a usage error.
 pub(crate) fn parse() -> Cli {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
@@ -149,6 +175,9 @@ impl Cli {
             Command::Run(run) if run.lease.is_some() && run.at_least > run.lease => {
                 Some("--at-least is longer than --lease")
             }
+            Command::Compare(_) if sources.contains(&true) => {
+                Some("compare takes its stores as arguments, not by --store, --config or --local")
+            }
             _ => None,
         }
     }
@@ -163,6 +192,13 @@ pub(crate) fn lock_name(argument: &OsStr) -> Result<&str, Failure> {
 
 fn duration(text: &str) -> Result<Duration, String> {
     fencelock::parse_duration(text).map_err(|error| error.cause().to_owned())
+}
+
+fn load_duration(text: &str) -> Result<Duration, String> {
+    match positive_duration(text)? {
+        length if length > Duration::from_secs(600) => Err("it may be 10m at most".to_owned()),
+        length => Ok(length),
+    }
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {

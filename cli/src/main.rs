@@ -2,6 +2,8 @@
 
 mod args;
 mod check;
+#[cfg(unix)]
+mod compare;
 mod config;
 mod failure;
 mod inspect;
@@ -20,7 +22,7 @@ use crate::failure::{Exit, Failure};
 
 fn main() -> ExitCode {
     #[cfg(unix)]
-    if let Some(exit) = run::helpers::play_if_asked() {
+    if let Some(exit) = run::helpers::play_if_asked().or_else(compare::holder::play_if_asked) {
         output::flush();
         return exit;
     }
@@ -51,6 +53,10 @@ fn execute(store: &StoreOptions, command: Command) -> Result<u8, Failure> {
             })
         }
         Command::Check => block_on(check::check(&config::load(store)?)),
+        #[cfg(unix)]
+        Command::Compare(options) => return compare::compare(&options, store.ttl),
+        #[cfg(not(unix))]
+        Command::Compare(_) => Err(Failure::new(Exit::Config, "compare needs a Unix system")),
         Command::Completions { shell } => {
             // The generator panics on a failed write, so it gets a buffer.
             let mut script = Vec::new();

@@ -1,6 +1,8 @@
 //! The command as a real process: on every store, and on a real terminal.
 
 #[cfg(unix)]
+mod compare;
+#[cfg(unix)]
 mod every_store;
 #[cfg(unix)]
 mod job;

@@ -9,7 +9,7 @@ use fencelock_testbed::{Kind, source};
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::lab::Lab;
-use crate::{every_store, job, terminal, usage};
+use crate::{compare, every_store, job, terminal, usage};
 
 pub(crate) type Case = (&'static str, fn(&Lab) -> Result<()>);
 
@@ -79,7 +79,9 @@ pub(crate) fn run() -> ExitCode {
     let mut all = trials("usage", None, usage::CASES);
     all.extend(trials("job", None, job::CASES));
     all.extend(trials("terminal", None, terminal::CASES));
-    all.extend(trials("file", None, every_store::CASES));
+    all.extend(trials("compare", None, compare::CASES));
+    let on_every_store = [every_store::CASES, compare::every_store::CASES].concat();
+    all.extend(trials("file", None, &on_every_store));
     for kind in Kind::ALL {
         let built = match kind {
             Kind::Redis | Kind::Valkey => cfg!(feature = "redis"),
@@ -92,7 +94,7 @@ pub(crate) fn run() -> ExitCode {
             false => Source::Missing(format!("the command was built without {kind}")),
         };
         let group = kind.to_string().to_lowercase();
-        all.extend(trials(&group, Some(source.clone()), every_store::CASES));
+        all.extend(trials(&group, Some(source.clone()), &on_every_store));
         all.extend(trials(&group, Some(source), every_store::outage::CASES));
     }
     let mut arguments = Arguments::from_args();

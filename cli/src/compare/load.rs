@@ -1,0 +1,100 @@
+//! The three workloads. Each task waits for its answer before it asks again, so the load on a
+//! server is bounded by the number of tasks.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use fencelock::{Locks, Result};
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::referee::Referee;
+use super::report::{Contention, Latency, Samples, Throughput};
+
+pub(super) const TASKS: usize = 32;
+pub(super) const CLIENTS: usize = 8;
+
+/// Long enough for a second holder to be seen, and for the last one to queue again.
+const HOLD: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy)]
+pub(super) struct Load {
+    pub(super) duration: Duration,
+    /// How long one request for a lock may take.
+    pub(super) patience: Duration,
+}
+
+impl Load {
+    pub(super) async fn latency(self, locks: &Locks) -> Result<Latency> {
+        Ok(self.free_names(locks, 1).await?.0)
+    }
+
+    pub(super) async fn throughput(self, locks: &Locks) -> Result<Throughput> {
+        let (Latency { lock, .. }, elapsed) = self.free_names(locks, TASKS).await?;
+        let per_second = lock.samples as f64 / elapsed.as_secs_f64();
+        Ok(Throughput { per_second, lock })
+    }
+
+    /// Each task takes and releases a name of its own.
+    async fn free_names(self, locks: &Locks, tasks: usize) -> Result<(Latency, Duration)> {
+        let cycle = async |name: &str| -> Result<_> {
+            let asked = Instant::now();
+            let guard = locks.lock(name).timeout(self.patience).await?;
+            let granted = Instant::now();
+            guard.unlock().await?;
+            Ok((granted - asked, granted.elapsed()))
+        };
+        let names: Vec<_> = (0..tasks).map(|task| format!("free-{task}")).collect();
+        // A first use loads scripts, opens connections and creates files.
+        all(names.iter().map(async |name| cycle(name).await.map(drop))).await?;
+
+        let samples = RefCell::<(Samples, Samples)>::default();
+        let start = Instant::now();
+        all(names.iter().map(async |name| {
+            loop {
+                let (lock, unlock) = cycle(name).await?;
+                samples.borrow_mut().0.record(lock);
+                samples.borrow_mut().1.record(unlock);
+                if start.elapsed() >= self.duration {
+                    return Ok(());
+                }
+            }
+        }))
+        .await?;
+        let (elapsed, (lock, unlock)) = (start.elapsed(), samples.into_inner());
+        let (lock, unlock) = (lock.percentiles(), unlock.percentiles());
+        Ok((Latency { lock, unlock }, elapsed))
+    }
+
+    /// Each client has one task, so every hand-over goes through the store.
+    pub(super) async fn contention(
+        self,
+        clients: &[Locks],
+        referee: &RefCell<Referee>,
+    ) -> Result<Contention> {
+        let start = Instant::now();
+        all(clients.iter().enumerate().map(async |(client, locks)| {
+            let mut turns = 0;
+            // The referee times no client's first turn.
+            while turns < 2 || start.elapsed() < self.duration {
+                referee.borrow_mut().asks(client, Instant::now());
+                let guard = locks.lock("shared").fair().timeout(self.patience).await?;
+                let token = guard.token().get();
+                referee.borrow_mut().enters(client, token, Instant::now());
+                let held = guard.run(tokio::time::sleep(HOLD)).await;
+                referee.borrow_mut().leaves(Instant::now());
+                held?;
+                guard.unlock().await?;
+                turns += 1;
+            }
+            Ok(())
+        }))
+        .await?;
+        Ok(referee.borrow().figures(start.elapsed()))
+    }
+}
+
+/// Runs the tasks at once, until all are done or one fails.
+async fn all(tasks: impl Iterator<Item: Future<Output = Result<()>>>) -> Result<()> {
+    tasks.collect::<FuturesUnordered<_>>().try_collect().await
+}

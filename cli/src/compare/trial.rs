@@ -1,0 +1,229 @@
+//! One store, from connecting to cleaning up.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use fencelock::store::StoreUrl;
+use fencelock::{Config, ErrorKind, Locks, Reach};
+use futures_util::future::join_all;
+use indicatif::ProgressBar;
+use rustix::process::Signal;
+
+use super::holder::{Holder, Orders};
+use super::load::{CLIENTS, Load};
+use super::referee::Referee;
+use super::report::{Millis, Problem, StoreReport, Takeover};
+use super::takeover;
+use crate::failure::Exit;
+use crate::text;
+
+/// How often a trial moves the progress bar.
+pub(super) const STEPS: u64 = 5;
+
+/// Tried in turn. With its usual tick, ZooKeeper grants the first alone and the second as an
+/// ensemble; every other store takes the first.
+const SHORT_TTLS: [Duration; 3] = [
+    Duration::from_secs(4),
+    Duration::from_secs(10),
+    Duration::from_secs(30),
+];
+
+/// How long to go on cleaning up a store that may be gone. What is left then expires.
+const LAST_TRY: Duration = Duration::from_secs(3);
+
+/// What is the same for every store.
+pub(super) struct Plan {
+    pub(super) namespace: String,
+    pub(super) duration: Duration,
+    ttl: Option<Duration>,
+}
+
+impl Plan {
+    pub(super) fn new(duration: Duration, ttl: Option<Duration>) -> Self {
+        // Short enough for MySQL to take the names as they are.
+        let random = &uuid::Uuid::new_v4().simple().to_string()[..12];
+        Self {
+            namespace: format!("fencelock-compare-{random}"),
+            duration,
+            ttl,
+        }
+    }
+}
+
+/// It owns the clients and the processes, so that it can clean up after a cancelled `run`.
+pub(super) struct Trial<'a> {
+    url: String,
+    plan: &'a Plan,
+    bar: &'a ProgressBar,
+    step: &'static str,
+    clients: Vec<Locks>,
+    holders: Vec<Holder>,
+    pub(super) report: StoreReport,
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(number: usize, url: &str, plan: &'a Plan, bar: &'a ProgressBar) -> Self {
+        Self {
+            url: url.to_owned(),
+            plan,
+            bar,
+            step: "connecting",
+            clients: Vec::new(),
+            holders: Vec::new(),
+            report: StoreReport {
+                number,
+                name: "bad URL".to_owned(),
+                ..StoreReport::default()
+            },
+        }
+    }
+
+    pub(super) async fn run(&mut self) {
+        let measured = self.measure().await;
+        // A broken promise outweighs whatever else went wrong.
+        let verdict = self.report.safety.unwrap_or_default().verdict();
+        let measured = measured.map_err(|problem| Problem {
+            message: format!("{}: {}", self.step, problem.message),
+            ..problem
+        });
+        self.report.error = verdict.and(measured).err().map(|mut problem| {
+            problem.message = format!("store {}: {}", self.report.number, problem.message);
+            if problem.exit == Exit::Denied {
+                problem.message += " (compare uses a namespace fencelock-compare-*)";
+            }
+            problem
+        });
+    }
+
+    async fn measure(&mut self) -> Result<(), Problem> {
+        let config = self.configure()?;
+        self.begin("connecting");
+        let locks = self.connect(&config).await?;
+        let config = config.with_ttl(locks.ttl());
+        self.report.ttl_ms = Some(Millis(locks.ttl()));
+        self.report.guarantees = Some(locks.guarantees());
+        self.report.warnings = (locks.warnings().await)
+            .unwrap_or_else(|error| vec![format!("its settings were not checked: {error}")]);
+        let load = Load {
+            duration: self.plan.duration,
+            patience: config.settings().request_timeout.saturating_mul(2),
+        };
+
+        self.advance("latency");
+        self.report.latency = Some(load.latency(&locks).await?);
+
+        self.advance("throughput");
+        self.report.throughput = Some(load.throughput(&locks).await?);
+
+        self.advance("contention");
+        while self.clients.len() < CLIENTS {
+            self.clients.push(config.connect().await?);
+        }
+        let referee = RefCell::new(Referee::new(CLIENTS));
+        let contention = load.contention(&self.clients, &referee).await;
+        self.report.safety = Some(referee.borrow().safety);
+        self.report.contention = Some(contention?);
+
+        if locks.guarantees().reach == Reach::Process {
+            let warning = "no other process can share this store, so there is no take-over";
+            self.report.warnings.push(warning.to_owned());
+            return Ok(());
+        }
+        self.advance("take-over");
+        self.report.takeover = Some(self.take_over(&locks, load.patience).await?);
+        Ok(())
+    }
+
+    fn configure(&mut self) -> fencelock::Result<Config> {
+        let url: StoreUrl = self.url.parse()?;
+        self.report.name = url.scheme.clone();
+        // After one slash too many, the credentials read as a path.
+        if url.scheme == "file" || !url.path.contains('@') {
+            self.report.store = Some(url.to_string());
+        }
+        if url.scheme == "memory" && url.hosts.is_empty() {
+            // Without a name, each client would have a store of its own.
+            let named = format!("://{}", self.plan.namespace);
+            self.url = self.url.replacen("://", &named, 1);
+        }
+        let config = Config::from_url(&self.url)?;
+        if let Some(label) = &config.settings().label {
+            self.report.name = label.clone();
+        }
+        config.with_namespace(&self.plan.namespace)
+    }
+
+    /// Connects the first client, with the `ttl` that was given or the shortest that works.
+    async fn connect(&mut self, config: &Config) -> fencelock::Result<Locks> {
+        let mut longer = SHORT_TTLS[1..].iter();
+        let mut ttl = self.plan.ttl.unwrap_or(SHORT_TTLS[0]);
+        let may_choose = self.plan.ttl.is_none();
+        let mut locks = loop {
+            let error = match config.clone().with_ttl(ttl).connect().await {
+                Ok(locks) => break locks,
+                Err(error) => error,
+            };
+            // No kind singles out a refused ttl. Any other bad setting fails again, as quickly.
+            let may_help = may_choose && error.kind() == ErrorKind::InvalidConfig;
+            ttl = *longer.next().filter(|_| may_help).ok_or(error)?;
+        };
+        if may_choose && locks.ttl() != ttl {
+            // This client would warn that the server changed a ttl which the user never chose.
+            locks.close().await;
+            locks = config.clone().with_ttl(locks.ttl()).connect().await?;
+        }
+        self.clients.push(locks.clone());
+        Ok(locks)
+    }
+
+    /// Both at once, since they only wait.
+    async fn take_over(&mut self, locks: &Locks, patience: Duration) -> Result<Takeover, Problem> {
+        let spawn = |name: &str| {
+            Holder::spawn(Orders {
+                url: self.url.clone(),
+                namespace: self.plan.namespace.clone(),
+                ttl: locks.ttl(),
+                name: name.to_owned(),
+            })
+        };
+        self.holders = vec![spawn("killed")?, spawn("frozen")?];
+        let (killed, frozen) = self.holders.split_at_mut(1);
+        let safety = RefCell::new(self.report.safety.unwrap_or_default());
+        let times = tokio::try_join!(
+            takeover::measure(locks, &mut killed[0], Signal::KILL, patience, &safety),
+            takeover::measure(locks, &mut frozen[0], Signal::STOP, patience, &safety),
+        );
+        self.report.safety = Some(safety.into_inner());
+        let (killed_ms, frozen_ms) = times?;
+        Ok(Takeover {
+            killed_ms,
+            frozen_ms,
+        })
+    }
+
+    pub(super) async fn clean_up(&mut self) {
+        self.begin("cleaning up");
+        join_all(self.holders.iter_mut().map(Holder::end)).await;
+        let tidy = async {
+            if let (None, Some(locks)) = (&self.report.takeover, self.clients.first()) {
+                // A store that cannot force a lock has freed it with the holder's connection.
+                for holder in &self.holders {
+                    let _ = locks.force_unlock(&holder.orders.name).await;
+                }
+            }
+            join_all(self.clients.iter().map(Locks::close_now)).await;
+        };
+        let _ = tokio::time::timeout(LAST_TRY, tidy).await;
+    }
+
+    fn advance(&mut self, step: &'static str) {
+        self.bar.inc(1);
+        self.begin(step);
+    }
+
+    fn begin(&mut self, step: &'static str) {
+        self.step = step;
+        let message = format!("{}: {step}", self.report.heading());
+        self.bar.set_message(text::printable(&message));
+    }
+}
