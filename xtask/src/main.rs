@@ -1,5 +1,6 @@
 //! The project's own chores: `cargo xtask`.
 
+mod bench;
 mod command;
 mod install;
 mod interop;
@@ -19,6 +20,7 @@ Usage: cargo xtask COMMAND
   faults [ARGS]   install the servers and make the long fault runs; --help lists the ARGS
   interop [-- ARGS]
                   build other libraries' lock clients, and test that they share locks with ours
+  bench [ARGS]    measure fencelock beside other lock clients; --help lists the ARGS
   lint            rustfmt, clippy and rustdoc, with warnings denied
   env             install the servers and print the variables that let `cargo test` start them,
                   for: eval \"$(cargo xtask env)\"";
@@ -42,6 +44,7 @@ fn run() -> Result<ExitCode> {
         ["faults", rest @ ..] => return test::faults(rest),
         ["interop"] => return interop::run(&[]),
         ["interop", "--", rest @ ..] => return interop::run(rest),
+        ["bench", rest @ ..] => return bench::run(rest),
         ["lint"] => lint::run()?,
         ["env"] => test::print_environment()?,
         ["help" | "--help" | "-h"] => println!("{USAGE}"),

@@ -22,9 +22,11 @@ const JVM_FLAGS: [&str; 4] = [
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
 ];
+/// For the benchmark: both compilers, and a heap that need not grow.
+const FAST_JVM_FLAGS: [&str; 4] = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-XX:-UsePerfData"];
 
 pub(crate) struct Peers {
-    /// A launcher for each driver and client.
+    /// A launcher for each driver, contestant and client.
     pub(crate) folder: PathBuf,
     /// etcd and ZooKeeper, in the versions that `peers/` names.
     pub(crate) newer_servers: Kit,
@@ -39,14 +41,20 @@ pub(crate) fn peers(sources: &Path) -> Result<Peers> {
     let classes = compile_java(cache, &sources.join("java"), &jars)?;
     let java = tool("java", "a JDK, 17 or later")?;
 
-    let driver = Launcher::new("java-driver", java.clone());
-    let driver = (JVM_FLAGS.iter().fold(driver, Launcher::arg))
+    let class_path = std::env::join_paths([&classes, &jars])?;
+    let jvm = |name, flags: [&str; 4], class| {
+        (flags
+            .iter()
+            .fold(Launcher::new(name, java.clone()), Launcher::arg))
         .arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
         .arg("-cp")
-        .arg(std::env::join_paths([&classes, &jars])?)
-        .arg("Driver");
+        .arg(&class_path)
+        .arg(class)
+    };
     let clients = [
-        driver,
+        jvm("java-driver", JVM_FLAGS, "Driver"),
+        jvm("java-bench", FAST_JVM_FLAGS, "Bench"),
+        Launcher::new("go-bench", go.join("bench")),
         Launcher::new("go-driver", go.join("driver")),
         etcdctl(&installer)?,
         mysql(&installer)?,
@@ -68,7 +76,7 @@ pub(crate) fn peers(sources: &Path) -> Result<Peers> {
 
 fn build_go(cache: &Cache, sources: &Path) -> Result<PathBuf> {
     cache.entry(&named_after("go", sources)?, |folder| {
-        eprintln!("Building etcd and the Go driver into {}", folder.display());
+        eprintln!("Building etcd and the Go peers into {}", folder.display());
         fs::create_dir(folder)?;
         output(
             Command::new(tool("go", "Go")?)

@@ -1,0 +1,53 @@
+//! Conducts the benchmark. It starts the servers, has the contestants in `peers/` take turns on
+//! them, and compares their figures. Nothing is timed in this process.
+
+mod conduct;
+mod lineup;
+mod options;
+mod player;
+mod report;
+mod results;
+mod setting;
+mod targets;
+mod wire;
+
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use serde_json::json;
+
+use crate::options::Options;
+use crate::results::Results;
+
+/// Runs the benchmark as the command line says.
+///
+/// # Errors
+/// If a contestant failed, lost a lock, or let two holders in. A missed target is no error.
+pub fn main() -> Result<()> {
+    let options = Options::parse();
+    // Cargo runs this in the package's folder, and the user's paths are not relative to that.
+    env::set_current_dir(player::provided("FENCELOCK_BENCH_FROM")?)?;
+    let setting = setting::describe(&options)?;
+    println!("{}", report::setting(&setting));
+
+    let mut results = Results::default();
+    for &store in &options.store {
+        if let Err(error) = conduct::store(store, &options, &mut results) {
+            results.fail(format!("{store}: {error:#}"));
+        }
+    }
+    let verdicts = targets::judge(&results);
+    print!("{}", report::summary(&results));
+    print!("{}", report::verdicts(&verdicts));
+
+    if let Some(path) = &options.json {
+        let all = json!({ "setting": setting, "results": results, "targets": verdicts });
+        let saved = fs::write(path, format!("{all:#}\n"));
+        saved.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let failures = results.failures.join("\n  ");
+    ensure!(failures.is_empty(), "the benchmark FAILED:\n  {failures}");
+    ensure!(!results.rows.is_empty(), "the filters leave nothing to run");
+    Ok(())
+}

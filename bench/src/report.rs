@@ -1,0 +1,153 @@
+//! The results as Markdown tables.
+
+use crate::lineup::{Role, Store, Workload};
+use crate::results::{Heat, Metric, Results, Row, ratio};
+use crate::targets::Verdict;
+
+pub(crate) fn setting(setting: &[(String, String)]) -> String {
+    let rows = setting
+        .iter()
+        .map(|(key, value)| format!("{key} | {value}"));
+    format!("## Setting\n\n{}", table("Of | Value", rows).trim_end()) + "\n"
+}
+
+pub(crate) fn store(results: &Results, store: Store) -> String {
+    let rows = |wanted: fn(Workload) -> bool, cells: fn(Heat<'_>, &Row) -> String| {
+        let heats = results.heats();
+        let heats = heats.filter(move |heat| heat.store == store && wanted(heat.workload));
+        heats.flat_map(move |heat| {
+            let line = move |row: &Row| {
+                format!("{} | {} | {}", heat.workload, row.label, cells(heat, row))
+            };
+            heat.rows.iter().map(line)
+        })
+    };
+    let timed = table(
+        "Workload | Contestant | A second | Range | To best peer | Wait p50, ms | p99 | Longest \
+         | Inside, ms",
+        rows(Workload::is_timed, timed),
+    );
+    let requests = table(
+        "Workload | Size | Requests per acquisition",
+        rows(
+            |workload| workload == Workload::Requests,
+            |_, row| medians(row, &[Metric::Requests]),
+        ),
+    );
+    let scale = table(
+        "Workload | Size | µs each | Bytes each | Lost",
+        rows(
+            |workload| !workload.is_timed() && workload != Workload::Requests,
+            |_, row| medians(row, &[Metric::EachUs, Metric::Bytes, Metric::Lost]),
+        ),
+    );
+    format!("## {store}\n\n{timed}{requests}{scale}")
+}
+
+fn timed(heat: Heat<'_>, row: &Row) -> String {
+    use Metric::{InsideMs, MaxMs, P50Ms, P99Ms, Rate};
+    let rates = row.sorted(Rate);
+    let [least, most] = [rates.first(), rates.last()].map(|rate| number(rate.copied()));
+    format!(
+        "{} | {least} to {most} | {} | {}",
+        medians(row, &[Rate]),
+        number(ratio(Rate, Some(row), heat.best_peer(Rate))),
+        medians(row, &[P50Ms, P99Ms, MaxMs, InsideMs]),
+    )
+}
+
+/// Our rate beside the best peer's, wherever there is one.
+pub(crate) fn summary(results: &Results) -> String {
+    let rows = results.heats().filter_map(|heat| {
+        let (ours, peer) = (heat.of(Role::Ours).next()?, heat.best_peer(Metric::Rate)?);
+        let [our_rate, its_rate] = [ours, peer].map(|row| medians(row, &[Metric::Rate]));
+        let ratio = number(ratio(Metric::Rate, Some(ours), Some(peer)));
+        let (store, workload, peer) = (heat.store, heat.workload, &peer.label);
+        Some(format!(
+            "{store} | {workload} | {our_rate} | {peer} | {its_rate} | {ratio}"
+        ))
+    });
+    let head = "Store | Workload | fencelock | Best peer | Its rate | Ratio";
+    section("Acquisitions a second", &table(head, rows))
+}
+
+pub(crate) fn verdicts(verdicts: &[Verdict]) -> String {
+    let rows = verdicts.iter().map(|verdict| {
+        format!(
+            "{} | {} | {} | {} | {} | {}",
+            verdict.store,
+            verdict.workload,
+            verdict.figure,
+            number(Some(verdict.measured)),
+            verdict.target,
+            if verdict.met { "met" } else { "**missed**" }
+        )
+    });
+    let head = "Store | Workload | Figure | Measured | Target | Verdict";
+    section("Targets", &table(head, rows))
+}
+
+fn section(title: &str, body: &str) -> String {
+    match body {
+        "" => String::new(),
+        body => format!("## {title}\n\n{body}"),
+    }
+}
+
+/// Nothing, if there are no rows.
+fn table(head: &str, rows: impl Iterator<Item = String>) -> String {
+    let body: String = rows.map(|row| format!("| {row} |\n")).collect();
+    if body.is_empty() {
+        return body;
+    }
+    let rule = "---|".repeat(head.split('|').count());
+    format!("| {head} |\n|{rule}\n{body}\n")
+}
+
+fn medians(row: &Row, metrics: &[Metric]) -> String {
+    let cells = metrics.iter().map(|&metric| number(row.median(metric)));
+    cells.collect::<Vec<_>>().join(" | ")
+}
+
+/// About three digits, which is more than the noise leaves.
+fn number(value: Option<f64>) -> String {
+    match value {
+        None => "-".to_owned(),
+        Some(..0.0005) => "0".to_owned(),
+        Some(value @ ..0.1) => format!("{value:.3}"),
+        Some(value @ ..10.0) => format!("{value:.2}"),
+        Some(value @ ..100.0) => format!("{value:.1}"),
+        Some(value) => {
+            let step = 10_f64.powf(value.log10().floor() - 2.0);
+            let mut digits = format!("{:.0}", (value / step).round() * step);
+            for place in (1..digits.len().saturating_sub(2)).rev().step_by(3) {
+                digits.insert(place, ',');
+            }
+            digits
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::tests::heat;
+
+    #[test]
+    fn numbers_keep_three_digits() {
+        let values = [0.0, 0.0421, 1.234, 19.06, 765.4, 8_749.0, 1_234_567.0];
+        let expected = ["0", "0.042", "1.23", "19.1", "765", "8,750", "1,230,000"];
+        assert_eq!(values.map(|value| number(Some(value))), expected);
+    }
+
+    #[test]
+    fn row_shows_median_range_and_ratio_to_the_best_peer() {
+        let rows = [
+            (Role::Ours, r#"{"rate":300},{"rate":900},{"rate":200}"#),
+            (Role::Peer, r#"{"rate":200}"#),
+        ];
+        let text = store(&heat(Store::Etcd, Workload::Hot, &rows), Store::Etcd);
+        let expected = "| hot | row 0 | 300 | 200 to 900 | 1.50 | - | - | - | - |";
+        assert!(text.contains(expected), "{text}");
+    }
+}

@@ -1,0 +1,157 @@
+//! What was measured, and the arithmetic on it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::lineup::{Role, Store, Workload};
+
+/// The keys of an answer in peers/README.md, and `requests`, which is counted on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Metric {
+    Turns,
+    Rate,
+    P50Ms,
+    P99Ms,
+    MaxMs,
+    InsideMs,
+    Overlaps,
+    Requests,
+    EachUs,
+    Bytes,
+    Lost,
+}
+
+/// One round of one contestant.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Figures(BTreeMap<Metric, f64>);
+
+impl Figures {
+    pub(crate) fn get(&self, metric: Metric) -> Result<f64> {
+        let value = self.0.get(&metric).copied();
+        value.with_context(|| format!("its answer lacks {metric:?}"))
+    }
+
+    pub(crate) fn set(&mut self, metric: Metric, value: f64) {
+        self.0.insert(metric, value);
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Row {
+    pub(crate) store: Store,
+    pub(crate) workload: Workload,
+    pub(crate) label: String,
+    pub(crate) role: Role,
+    /// Empty if it failed.
+    pub(crate) rounds: Vec<Figures>,
+}
+
+impl Row {
+    pub(crate) fn sorted(&self, metric: Metric) -> Vec<f64> {
+        let values = self.rounds.iter().filter_map(|round| round.0.get(&metric));
+        let mut values: Vec<f64> = values.copied().collect();
+        values.sort_by(f64::total_cmp);
+        values
+    }
+
+    pub(crate) fn median(&self, metric: Metric) -> Option<f64> {
+        let values = self.sorted(metric);
+        let upper = values.get(values.len() / 2)?;
+        Some(values[(values.len() - 1) / 2].midpoint(*upper))
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Results {
+    pub(crate) rows: Vec<Row>,
+    pub(crate) failures: Vec<String>,
+}
+
+impl Results {
+    pub(crate) fn fail(&mut self, failure: String) {
+        eprintln!("FAILED: {failure}");
+        self.failures.push(failure);
+    }
+
+    pub(crate) fn heats(&self) -> impl Iterator<Item = Heat<'_>> {
+        let together = |a: &Row, b: &Row| (a.store, a.workload) == (b.store, b.workload);
+        self.rows.chunk_by(together).map(|rows| Heat {
+            store: rows[0].store,
+            workload: rows[0].workload,
+            rows,
+        })
+    }
+}
+
+/// One workload on one store. Only figures within a heat are compared.
+#[derive(Clone, Copy)]
+pub(crate) struct Heat<'a> {
+    pub(crate) store: Store,
+    pub(crate) workload: Workload,
+    pub(crate) rows: &'a [Row],
+}
+
+impl<'a> Heat<'a> {
+    pub(crate) fn of(self, role: Role) -> impl Iterator<Item = &'a Row> {
+        self.rows.iter().filter(move |row| row.role == role)
+    }
+
+    /// The peer with the highest rate, or the lowest of any other metric. None if a peer failed.
+    pub(crate) fn best_peer(self, metric: Metric) -> Option<&'a Row> {
+        let sign = if metric == Metric::Rate { -1.0 } else { 1.0 };
+        let scored = |row: &'a Row| Some((sign * row.median(metric)?, row));
+        let peers: Vec<_> = self.of(Role::Peer).map(scored).collect::<Option<_>>()?;
+        let best = peers.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(best.1)
+    }
+}
+
+pub(crate) fn ratio(metric: Metric, row: Option<&Row>, to: Option<&Row>) -> Option<f64> {
+    Some(row?.median(metric)? / to?.median(metric)?).filter(|ratio| ratio.is_finite())
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A heat from each row's role and its rounds, as contestants would print them.
+    pub(crate) fn heat(store: Store, workload: Workload, rows: &[(Role, &str)]) -> Results {
+        let rows = rows.iter().enumerate().map(|(index, (role, rounds))| Row {
+            store,
+            workload,
+            label: format!("row {index}"),
+            role: *role,
+            rounds: serde_json::from_str(&format!("[{rounds}]")).unwrap(),
+        });
+        Results {
+            rows: rows.collect(),
+            failures: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn median_ignores_order_and_an_outlier() {
+        let median = |rounds| {
+            heat(Store::Redis, Workload::Solo, &[(Role::Ours, rounds)]).rows[0].median(Metric::Rate)
+        };
+        assert_eq!(median(r#"{"rate":900},{"rate":1},{"rate":5}"#), Some(5.0));
+        assert_eq!(median(r#"{"rate":8},{"rate":2}"#), Some(5.0));
+        assert_eq!(median(""), None);
+    }
+
+    #[test]
+    fn best_peer_is_chosen_for_each_metric_and_is_never_the_floor() {
+        let rows = [
+            (Role::Floor, r#"{"rate":900,"p99_ms":1}"#),
+            (Role::Peer, r#"{"rate":700,"p99_ms":180}"#),
+            (Role::Peer, r#"{"rate":400,"p99_ms":40}"#),
+        ];
+        let results = heat(Store::Redis, Workload::Contended, &rows);
+        let heat = results.heats().next().unwrap();
+        assert_eq!(heat.best_peer(Metric::Rate).unwrap().label, "row 1");
+        assert_eq!(heat.best_peer(Metric::P99Ms).unwrap().label, "row 2");
+    }
+}

@@ -1,0 +1,72 @@
+//! Each store's floor and peers, and fencelock, behind one pair of traits.
+
+pub(crate) mod etcd;
+pub(crate) mod mutex;
+pub(crate) mod mysql;
+pub(crate) mod ours;
+pub(crate) mod redis;
+pub(crate) mod zookeeper;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+
+/// fencelock's default.
+const TTL: Duration = Duration::from_secs(30);
+
+/// What one process of an application would have.
+pub(crate) trait Client: Sized {
+    type Owner: Owner;
+
+    async fn connect(url: &str) -> Result<Self>;
+
+    /// Prepares one task for taking these names together. It is not timed.
+    async fn owner(&self, names: Vec<String>) -> Result<Self::Owner>;
+}
+
+pub(crate) trait Owner: Sized + Send + 'static {
+    /// Takes the lock, runs `inside`, and releases it.
+    fn turn<T: Send>(
+        &mut self,
+        mode: Mode,
+        inside: impl Future<Output = T> + Send,
+    ) -> impl Future<Output = Result<T>> + Send;
+
+    /// Removes what would otherwise cost the server work during another contestant's round.
+    async fn close(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A contestant with one kind of lock takes that, whatever the mode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Plain,
+    Fair,
+    Read,
+    Write,
+}
+
+impl FromStr for Mode {
+    type Err = Error;
+
+    fn from_str(kind: &str) -> Result<Self> {
+        match kind {
+            "plain" => Ok(Self::Plain),
+            "fair" => Ok(Self::Fair),
+            "read-write" => Ok(Self::Read),
+            other => bail!("unknown kind of lock {other:?}"),
+        }
+    }
+}
+
+fn only(names: Vec<String>) -> Result<String> {
+    let name = <[String; 1]>::try_from(names);
+    let [name] = name.map_err(|_| anyhow!("this contestant has no multi-lock"))?;
+    Ok(name)
+}
+
+fn address(url: &str) -> Result<&str> {
+    Ok(url.split_once("://").context("the URL has no scheme")?.1)
+}
