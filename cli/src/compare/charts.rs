@@ -47,6 +47,13 @@ pub(super) fn render(report: &Report) -> String {
             |_| None,
         ),
         chart(
+            "Hand-over",
+            "From one client's unlock to the next one's grant. Shorter is better.",
+            stores,
+            |s| Some(Bar::spread(s.contention.as_ref()?.handover.as_ref()?)),
+            |_| None,
+        ),
+        chart(
             "Throughput",
             &format!("Locks a second, by {TASKS} tasks on {TASKS} names. Longer is better."),
             stores,
@@ -60,20 +67,6 @@ pub(super) fn render(report: &Report) -> String {
             |_| None,
         ),
         chart(
-            "Hand-over",
-            "From one client's unlock to the next one's grant. Shorter is better.",
-            stores,
-            |s| Some(Bar::spread(s.contention.as_ref()?.handover.as_ref()?)),
-            |_| None,
-        ),
-        chart(
-            "Wait under contention",
-            &format!("{CLIENTS} clients queue for one lock. Shorter is better."),
-            stores,
-            |s| Some(Bar::spread(&s.contention.as_ref()?.wait)),
-            |_| None,
-        ),
-        chart(
             "Fairness",
             "The fewest turns that a client got, over the most. 100% is even.",
             stores,
@@ -84,6 +77,13 @@ pub(super) fn render(report: &Report) -> String {
                     share,
                 )])
             },
+            |_| None,
+        ),
+        chart(
+            "Wait under contention",
+            &format!("{CLIENTS} clients queue for one lock. Shorter is better."),
+            stores,
+            |s| Some(Bar::spread(&s.contention.as_ref()?.wait)),
             |_| None,
         ),
         chart(
@@ -118,7 +118,7 @@ fn chart(
     let mut out = format!("<figure><figcaption><h3>{title}</h3><p>{caption}</p></figcaption>\n");
     for store in stores {
         let (colour, name) = (swatch(store), escape(&store.heading()));
-        let remark = remark(store).map_or(String::new(), |r| format!("<small>{r}</small>"));
+        let remark = remark(store).map_or(String::new(), |r| format!(" <small>{r}</small>"));
         out += &format!("<div class=\"group {colour}\"><div>{name}{remark}</div><div>");
         let Some(bars) = bars(store) else {
             out += "<small>not measured</small></div></div>\n";

@@ -15,7 +15,7 @@ pub(super) fn render(report: &Report) -> String {
         include_str!("page.html"),
         style = include_str!("page.css"),
         version = report.version,
-        finished = report.finished,
+        finished = report.finished.replace('T', " ").replace('Z', " UTC"),
         method = rows::method(report),
         stores = stores,
         charts = charts::render(report),

@@ -1,7 +1,7 @@
 //! The three workloads. Each task waits for its answer before it asks again, so the load on a
 //! server is bounded by the number of tasks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use fencelock::{Locks, Result};
@@ -73,10 +73,17 @@ impl Load {
         referee: &RefCell<Referee>,
     ) -> Result<Contention> {
         let start = Instant::now();
+        let requests = Cell::new(0_usize);
+        // It ends on a whole round, or perfect rotation would leave some clients a turn short, and
+        // a slow store would look unfair. The referee does not time the first round.
+        let is_over = || {
+            requests.get().is_multiple_of(clients.len())
+                && requests.get() > clients.len()
+                && start.elapsed() >= self.duration
+        };
         all(clients.iter().enumerate().map(async |(client, locks)| {
-            let mut turns = 0;
-            // The referee times no client's first turn.
-            while turns < 2 || start.elapsed() < self.duration {
+            while !is_over() {
+                requests.set(requests.get() + 1);
                 referee.borrow_mut().asks(client, Instant::now());
                 let guard = locks.lock("shared").fair().timeout(self.patience).await?;
                 let token = guard.token().get();
@@ -85,7 +92,6 @@ impl Load {
                 referee.borrow_mut().leaves(Instant::now());
                 held?;
                 guard.unlock().await?;
-                turns += 1;
             }
             Ok(())
         }))

@@ -53,9 +53,14 @@ pub(crate) fn compare(options: &CompareOptions, ttl: Option<Duration>) -> Result
         fs::write(path, html::render(&report)).map_err(|error| cannot_write(path, &error))?;
     }
     printed?;
-    let problems = || report.stores.iter().filter_map(|s| s.error.as_ref());
-    problems().for_each(|problem| output::say(&problem.message));
-    Ok(problems().next().map_or(0, |problem| problem.exit as u8))
+    let mut first_failure = None;
+    for store in &report.stores {
+        if let Some(problem) = &store.error {
+            output::say(&format!("store {}: {}", store.number, problem.message));
+            first_failure.get_or_insert(problem.exit as u8);
+        }
+    }
+    Ok(first_failure.unwrap_or(0))
 }
 
 async fn measure(

@@ -124,7 +124,7 @@ impl Stores<'_> {
 
     fn contention(&self) -> Vec<Row> {
         let rate = |s: &StoreReport| Some(count(s.contention.as_ref()?.per_second));
-        let mut rows = vec![self.row("locks a second, held 1-2 ms", rate)];
+        let mut rows = vec![self.row("locks a second, 1 ms inside", rate)];
         rows.extend(self.spread("hand-over", |s| s.contention.as_ref()?.handover.as_ref()));
         rows.extend(self.spread("wait", |s| Some(&s.contention.as_ref()?.wait)));
         rows.extend([

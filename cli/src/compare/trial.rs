@@ -28,6 +28,9 @@ const SHORT_TTLS: [Duration; 3] = [
     Duration::from_secs(30),
 ];
 
+/// With fewer, a 99th percentile is just the maximum.
+const ENOUGH_SAMPLES: u64 = 100;
+
 /// How long to go on cleaning up a store that may be gone. What is left then expires.
 const LAST_TRY: Duration = Duration::from_secs(3);
 
@@ -87,9 +90,9 @@ impl<'a> Trial<'a> {
             ..problem
         });
         self.report.error = verdict.and(measured).err().map(|mut problem| {
-            problem.message = format!("store {}: {}", self.report.number, problem.message);
             if problem.exit == Exit::Denied {
-                problem.message += " (compare uses a namespace fencelock-compare-*)";
+                problem.message += " (a user that is confined to a namespace also needs \
+                                    fencelock-compare-*)";
             }
             problem
         });
@@ -122,7 +125,11 @@ impl<'a> Trial<'a> {
         let referee = RefCell::new(Referee::new(CLIENTS));
         let contention = load.contention(&self.clients, &referee).await;
         self.report.safety = Some(referee.borrow().safety);
-        self.report.contention = Some(contention?);
+        let waits = self.report.contention.insert(contention?).wait.samples;
+        if waits < ENOUGH_SAMPLES {
+            let warning = format!("only {waits} waits were timed; a longer --duration gives more");
+            self.report.warnings.push(warning);
+        }
 
         if locks.guarantees().reach == Reach::Process {
             let warning = "no other process can share this store, so there is no take-over";

@@ -78,6 +78,7 @@ fn is_complete(store: &Value) -> Result<()> {
     }
     let turns: Vec<u64> = serde_json::from_value(store["contention"]["turns"].clone())?;
     let grants = turns.iter().sum::<u64>() + 2;
+    ensure!(grants % 8 == 2, "no whole number of rounds in {store}");
     let safe = json!({ "grants": grants, "overlaps": 0, "tokens_not_rising": 0 });
     ensure!(turns.len() == 8 && store["safety"] == safe, "{store}");
     Ok(())
