@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fencelock_core::store::Name;
 use fencelock_core::{Error, ErrorKind, Result};
 use redis::{Cmd, PushInfo, PushKind, Value};
 use tokio::sync::watch;
@@ -12,7 +11,8 @@ use tokio::sync::watch;
 use crate::error::{self, Miss};
 use crate::inbox::Inbox;
 use crate::replicas::{Confirmer, Reply};
-use crate::script::{Call, Verb, parse};
+use crate::results::parse;
+use crate::script::{Call, Script, Verb};
 use crate::server::Client;
 use crate::wire::{Address, Task, Wire};
 
@@ -86,7 +86,7 @@ impl Connection {
             retirement,
         };
         // An empty call loads the script, and shows that this user may run it.
-        let empty = client.caller.call(Verb::Inspect, &[] as &[Name]);
+        let empty = client.caller.empty_call(Script::Mutex, Verb::Inspect);
         let (checked, subscribed, loaded) = tokio::join!(
             connection.check_server(client.in_cluster),
             redis.subscribe(&wake_channel),

@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use fencelock_core::Result;
 use fencelock_core::store::ClaimId;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::error;
 
 /// Any change means "look again". It holds the rising number once the claim is granted.
 type Bell = watch::Sender<Option<u64>>;
@@ -23,8 +26,8 @@ struct Listeners {
 }
 
 enum Change {
-    Subscribe([String; 2], oneshot::Sender<bool>),
-    Unsubscribe([String; 2]),
+    Subscribe(Vec<String>, oneshot::Sender<Result<()>>),
+    Unsubscribe(Vec<String>),
 }
 
 /// The changes of subscription that an [`Inbox`] asks for.
@@ -36,7 +39,7 @@ impl Changes {
         while let Some(change) = self.0.recv().await {
             match change {
                 Change::Subscribe(channels, done) => {
-                    let _ = done.send(redis.subscribe(&channels).await.is_ok());
+                    let _ = done.send(redis.subscribe(&channels).await.map_err(error::from_client));
                 }
                 // This fails only with the connection, which ends the subscription too.
                 Change::Unsubscribe(channels) => drop(redis.unsubscribe(&channels).await),
@@ -72,7 +75,7 @@ impl Inbox {
         }
     }
 
-    /// Takes a message on another library's channel.
+    /// Takes a message on any other channel.
     pub(crate) fn deliver_announcement(&self, channel: &str) {
         let listeners = self.listeners();
         for claim in listeners.by_channel.get(channel).into_iter().flatten() {
@@ -98,7 +101,7 @@ pub(crate) struct Listener<'a> {
     inbox: &'a Inbox,
     claim: ClaimId,
     news: watch::Receiver<Option<u64>>,
-    channels: Option<[String; 2]>,
+    channels: Option<Vec<String>>,
 }
 
 impl Listener<'_> {
@@ -110,8 +113,8 @@ impl Listener<'_> {
         *self.news.borrow_and_update()
     }
 
-    /// Listens on these channels too. Call it once. Returns whether the server allowed it.
-    pub(crate) async fn subscribe(&mut self, channels: [String; 2]) -> bool {
+    /// Listens on these channels too. Call it once. It fails if the server does not allow it.
+    pub(crate) async fn subscribe(&mut self, channels: Vec<String>) -> Result<()> {
         let (done, allowed) = oneshot::channel();
         {
             let mut listeners = self.inbox.listeners();
@@ -122,7 +125,7 @@ impl Listener<'_> {
             self.channels = Some(channels.clone());
             let _ = self.inbox.changes.send(Change::Subscribe(channels, done));
         }
-        allowed.await.unwrap_or(false)
+        (allowed.await).unwrap_or_else(|_| Err(error::outage("the connection was closed")))
     }
 }
 

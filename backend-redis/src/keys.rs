@@ -28,9 +28,14 @@ impl Keys {
         Name::from_escaped(str::from_utf8(key).ok()?.strip_prefix(&self.prefix)?)
     }
 
-    /// Matches every lock in the namespace. Escaping leaves no wildcard in the prefix.
-    pub(crate) fn pattern(&self) -> String {
-        format!("{}*", self.prefix)
+    /// The pattern and the type of key of the namespace's mutexes, and of its other locks. Escaping
+    /// leaves no wildcard in the prefix.
+    pub(crate) fn patterns(&self) -> [(String, &'static str); 2] {
+        let prefix = &self.prefix;
+        [
+            (format!("{prefix}*"), "hash"),
+            (format!("{prefix}*~*"), "zset"),
+        ]
     }
 
     pub(crate) fn field(&self, claim: ClaimId) -> String {
@@ -41,6 +46,11 @@ impl Keys {
     pub(crate) fn wake_channel(&self) -> String {
         format!("fencelock:wake:{}", self.client)
     }
+}
+
+/// Where the script announces that an election's leader has changed.
+pub(crate) fn leader_channel(lock: &str) -> String {
+    format!("fencelock:leader:{lock}")
 }
 
 /// Where Redisson announces a release: to all waiters, and to our seat in its fair queue.

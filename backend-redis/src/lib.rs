@@ -1,9 +1,10 @@
 //! The Redis store for fencelock.
 //!
-//! A held lock is a hash at `namespace:name` with one field and an expiry, which is also how
+//! A held mutex is a hash at `namespace:name` with one field and an expiry, which is also how
 //! Redisson keeps its locks. Waiters stand in a queue beside it, each with a lease of its own. A
 //! release grants the lock to the first living waiter and publishes that to its client. One Lua
-//! script does all of this, for a whole batch in one call.
+//! script does all of this, for a whole batch in one call. A second one keeps the other kinds of
+//! lock, each as a weighted queue in a single key.
 //!
 //! Applications use it through the crate `fencelock`, with its feature `redis`.
 
@@ -14,6 +15,7 @@ mod error;
 mod inbox;
 mod keys;
 mod replicas;
+mod results;
 mod script;
 mod sentinel;
 mod server;
@@ -38,7 +40,8 @@ use tokio::sync::Notify;
 
 use crate::config::{Config, Layout};
 use crate::replicas::Quorum;
-use crate::script::{Caller, Occupant, Verb, parse};
+use crate::results::{Occupant, parse, read_inspection};
+use crate::script::{Caller, Verb};
 use crate::server::{Client, Server};
 use crate::topology::Topology;
 
@@ -105,7 +108,12 @@ impl RedisStore {
         }
     }
 
-    async fn list_on(&self, server: &Server) -> Result<HashMap<Name, Inspection>> {
+    /// The locks on one server whose keys have this pattern and type.
+    async fn list_on(
+        &self,
+        server: &Server,
+        (pattern, key_type): &(String, &str),
+    ) -> Result<HashMap<Name, Inspection>> {
         let keys = &self.client.caller.keys;
         // A cursor means something only to the server that gave it, and may yield a key twice.
         let connection = server.connection().await?;
@@ -113,13 +121,13 @@ impl RedisStore {
         let mut cursor = 0;
         loop {
             let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor).arg("MATCH").arg(keys.pattern());
-            scan.arg("COUNT").arg(1000).arg("TYPE").arg("hash");
+            scan.arg(cursor).arg("MATCH").arg(pattern);
+            scan.arg("COUNT").arg(1000).arg("TYPE").arg(key_type);
             let (next, page): (u64, Vec<Vec<u8>>) = parse(connection.query(&scan).await?)?;
             let names: Vec<_> = page.iter().filter_map(|key| keys.name(key)).collect();
             let results = self.topology.run(Verb::Inspect, &names).await;
             for (name, result) in names.into_iter().zip(results) {
-                let (occupant, inspection) = script::read_inspection(result?)?;
+                let (occupant, inspection) = read_inspection(result?)?;
                 if occupant.is_surely_a_lock() {
                     locks.insert(name, inspection);
                 }
@@ -210,15 +218,25 @@ impl Store for RedisStore {
         self.find(Verb::Renew, claims, alive, Renewed::Gone).await
     }
 
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        (self.topology.run_one(Verb::Downgrade, claim).await).map(drop)
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        waiting::leader_changed(&self.topology, &self.client, name, seen).await
+    }
+
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
-        let (_, inspection) =
-            script::read_inspection(self.topology.run_one(Verb::Inspect, name).await?)?;
+        let (_, inspection) = read_inspection(self.topology.run_one(Verb::Inspect, name).await?)?;
         Ok(inspection)
     }
 
     async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
         let servers = self.topology.primaries().await?;
-        let found = try_join_all(servers.iter().map(|server| self.list_on(server))).await?;
+        let patterns = self.client.caller.keys.patterns();
+        let scans =
+            (servers.iter()).flat_map(|server| patterns.iter().map(|it| self.list_on(server, it)));
+        let found = try_join_all(scans.collect::<Vec<_>>()).await?;
         // A lock whose slot moves meanwhile may be found twice.
         let locks: HashMap<_, _> = found.into_iter().flatten().collect();
         Ok(locks.into_iter().collect())

@@ -12,7 +12,7 @@ use redis::{Cmd, Value};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error;
-use crate::script::parse;
+use crate::results::parse;
 use crate::wire::{Task, Wire};
 
 /// How many replicas must confirm, and how soon.

@@ -1,33 +1,60 @@
-//! The one Lua script: how it is called, and what its results mean.
+//! The two Lua scripts, and how they are called.
 
+use std::collections::VecDeque;
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use fencelock_core::store::{Answer, Claim, Inspection, Life, Name, Request, Settings};
-use fencelock_core::{Holder, Result};
-use redis::{Cmd, FromRedisValue, Value};
+use fencelock_core::Kind;
+use fencelock_core::store::{Claim, Name, Request, Settings};
+use redis::Cmd;
 
-use crate::error::unexpected_reply;
 use crate::keys::Keys;
 
-const SOURCE: &str = concat!(
-    include_str!("lua/prelude.lua"),
-    include_str!("lua/uncontended.lua"),
+const MUTEX: &str = concat!(
+    include_str!("lua/mutex/prelude.lua"),
+    include_str!("lua/mutex/uncontended.lua"),
+    include_str!("lua/batch.lua"),
     "local function load_redisson(digits)\n",
-    include_str!("lua/redisson.lua"),
+    include_str!("lua/mutex/redisson.lua"),
     "end\nlocal function load_queue()\n",
-    include_str!("lua/queue.lua"),
+    include_str!("lua/mutex/queue.lua"),
     "end\n",
-    include_str!("lua/verbs.lua"),
+    include_str!("lua/mutex/verbs.lua"),
 );
 
-static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());
+const WEIGHTED: &str = concat!(
+    include_str!("lua/batch.lua"),
+    include_str!("lua/weighted/queue.lua"),
+    include_str!("lua/weighted/verbs.lua"),
+);
+
+/// A mutex is stored as other libraries store theirs, which leaves no room for a second holder. So
+/// the other kinds have a script of their own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Script {
+    Mutex,
+    Weighted,
+}
+
+impl Script {
+    fn source(self) -> &'static str {
+        match self {
+            Self::Mutex => MUTEX,
+            Self::Weighted => WEIGHTED,
+        }
+    }
+
+    fn hash(self) -> &'static str {
+        static HASHES: LazyLock<[String; 2]> =
+            LazyLock::new(|| [MUTEX, WEIGHTED].map(|it| redis::Script::new(it).get_hash().into()));
+        &HASHES[self as usize]
+    }
+}
 
 /// Redis serves nobody else while a script runs, so a longer batch is sent as several calls.
 /// The last request may take a call to twice this, and Lua can unpack some 8,000 keys.
 const MAX_CLAIMS: usize = 1000;
 
-/// What the script is asked to do with each entry.
+/// What a script is asked to do with each entry.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verb {
     Acquire,
@@ -38,6 +65,9 @@ pub(crate) enum Verb {
     Keep,
     Inspect,
     Force,
+    Downgrade,
+    /// Tells an election's leader, and how soon that may change unannounced.
+    Observe,
 }
 
 impl Verb {
@@ -50,16 +80,26 @@ impl Verb {
             Self::Keep => "keep",
             Self::Inspect => "inspect",
             Self::Force => "force",
+            Self::Downgrade => "downgrade",
+            Self::Observe => "observe",
         }
     }
 }
 
-/// What one result of the script is about.
+/// What one result of a script is about.
 pub(crate) trait Entry {
+    fn script(&self) -> Script;
     fn add_to(&self, call: &mut Call<'_>);
 }
 
 impl Entry for Name {
+    fn script(&self) -> Script {
+        match self.kind() {
+            Kind::Mutex => Script::Mutex,
+            _ => Script::Weighted,
+        }
+    }
+
     fn add_to(&self, call: &mut Call<'_>) {
         call.locks.push(call.caller.keys.lock(self));
         call.fields.push(String::new());
@@ -67,13 +107,28 @@ impl Entry for Name {
 }
 
 impl Entry for Claim {
+    fn script(&self) -> Script {
+        self.name.script()
+    }
+
     fn add_to(&self, call: &mut Call<'_>) {
         call.locks.push(call.caller.keys.lock(&self.name));
-        call.fields.push(call.caller.keys.field(self.id));
+        let mut field = call.caller.keys.field(self.id);
+        if call.script == Script::Weighted && matches!(call.verb, Verb::Acquire | Verb::Downgrade) {
+            field = match &self.value {
+                Some(value) => format!("{field} {}\n{value}", self.share),
+                None => format!("{field} {}", self.share),
+            };
+        }
+        call.fields.push(field);
     }
 }
 
 impl Entry for Request {
+    fn script(&self) -> Script {
+        self.claims().first().map_or(Script::Mutex, Entry::script)
+    }
+
     fn add_to(&self, call: &mut Call<'_>) {
         let mut letter = match self {
             Self::Try(_) => 't',
@@ -104,36 +159,56 @@ impl Caller {
         }
     }
 
-    /// One call for all of `entries`.
-    pub(crate) fn call(&self, verb: Verb, entries: &[impl Entry]) -> Call<'_> {
-        let mut call = Call {
+    pub(crate) fn empty_call(&self, script: Script, verb: Verb) -> Call<'_> {
+        Call {
             caller: self,
+            script,
             verb,
             entries: 0,
             locks: Vec::new(),
             fields: Vec::new(),
             plan: String::new(),
-        };
-        entries.iter().for_each(|entry| call.add(entry));
+        }
+    }
+
+    pub(crate) fn call(&self, verb: Verb, entry: &impl Entry) -> Call<'_> {
+        let mut call = self.empty_call(entry.script(), verb);
+        call.add(entry);
         call
     }
 
-    /// Calls of a bounded size, which have all of `entries` in order.
+    /// Calls of a bounded size. Those of each script have its entries in order.
     pub(crate) fn calls<E: Entry>(&self, verb: Verb, entries: &[E]) -> Vec<Call<'_>> {
         let mut calls: Vec<Call<'_>> = Vec::new();
         for entry in entries {
-            match calls.last_mut() {
+            match calls.iter_mut().rfind(|call| call.script == entry.script()) {
                 Some(call) if call.locks.len() < MAX_CLAIMS => call.add(entry),
-                _ => calls.push(self.call(verb, std::slice::from_ref(entry))),
+                _ => calls.push(self.call(verb, entry)),
             }
         }
         calls
     }
 }
 
-/// One run of the script. It is safe to repeat.
+/// Puts the results of [`Caller::calls`] in the order of its entries.
+pub(crate) fn in_order<T>(
+    entries: &[impl Entry],
+    calls: &[Call<'_>],
+    results: Vec<Vec<T>>,
+) -> Vec<T> {
+    let mut by_script = [VecDeque::new(), VecDeque::new()];
+    for (call, results) in calls.iter().zip(results) {
+        by_script[call.script as usize].extend(results);
+    }
+    (entries.iter())
+        .filter_map(|entry| by_script[entry.script() as usize].pop_front())
+        .collect()
+}
+
+/// One run of a script. It is safe to repeat.
 pub(crate) struct Call<'a> {
     caller: &'a Caller,
+    script: Script,
     verb: Verb,
     entries: usize,
     locks: Vec<String>,
@@ -162,21 +237,22 @@ impl Call<'_> {
 
     /// A key in the lock's slot that never exists, to be declared on a Cluster.
     ///
-    /// While a slot moves, a lock's keys may be on two nodes, and neither could tell who is next.
+    /// While a slot moves, a mutex's keys may be on two nodes, and neither could tell who is next.
     /// Both refuse a call with several keys of which one is missing, until the move is done.
     fn fence(&self) -> Option<String> {
-        let needed = self.caller.in_cluster && self.verb != Verb::Keep;
+        let needed =
+            self.caller.in_cluster && self.script == Script::Mutex && self.verb != Verb::Keep;
         let lock = self.locks.first().filter(|_| needed)?;
         Some(format!("{{{lock}}}:absent"))
     }
 
     pub(crate) fn by_hash(&self) -> Cmd {
-        self.command("EVALSHA", &HASH)
+        self.command("EVALSHA", self.script.hash())
     }
 
     /// For a server that does not have the script. It keeps it from then on.
     pub(crate) fn with_source(&self) -> Cmd {
-        self.command("EVAL", SOURCE)
+        self.command("EVAL", self.script.source())
     }
 
     fn command(&self, name: &str, script: &str) -> Cmd {
@@ -191,86 +267,4 @@ impl Call<'_> {
         command.arg(&self.fields);
         command
     }
-}
-
-/// What is at a lock's key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Occupant {
-    None,
-    Fencelock,
-    Redisson,
-    /// A string or a hash with an expiry: the lock of a library that announces no release, as far
-    /// as anyone can tell.
-    Silent,
-    /// Something that is no lock.
-    Data,
-}
-
-impl Occupant {
-    pub(crate) fn read(result: Value) -> Result<Self> {
-        Self::named(&parse::<String>(result)?)
-    }
-
-    fn named(word: &str) -> Result<Self> {
-        match word {
-            "none" => Ok(Self::None),
-            "fencelock" => Ok(Self::Fencelock),
-            "redisson" => Ok(Self::Redisson),
-            "silent" => Ok(Self::Silent),
-            "data" => Ok(Self::Data),
-            _ => Err(unexpected_reply()),
-        }
-    }
-
-    pub(crate) fn is_surely_a_lock(self) -> bool {
-        matches!(self, Self::Fencelock | Self::Redisson)
-    }
-}
-
-/// Where a waiter stands.
-pub(crate) enum Standing {
-    Granted(u64),
-    Gone,
-    /// Whom it is right behind, and how soon a claim on the lock may expire.
-    Behind(Occupant, Duration),
-}
-
-impl Standing {
-    pub(crate) fn read(result: Value) -> Result<Self> {
-        let (word, number): (String, u64) = parse(result)?;
-        Ok(match word.as_str() {
-            "granted" => Self::Granted(number),
-            "gone" => Self::Gone,
-            ahead => Self::Behind(Occupant::named(ahead)?, Duration::from_millis(number)),
-        })
-    }
-}
-
-pub(crate) fn read_answer(request: &Request, result: Value) -> Result<Answer> {
-    match (request, parse::<String>(result)?.as_str()) {
-        (Request::Queue(_), "queued") => Ok(Answer::Queued(Life::Fresh)),
-        (Request::Try(_), "busy") => Ok(Answer::Busy),
-        (_, numbers) => {
-            let numbers: Result<Vec<u64>, _> = numbers.split(' ').map(str::parse).collect();
-            (numbers.ok())
-                .filter(|numbers| numbers.len() == request.claims().len())
-                .map(|numbers| Answer::Granted(numbers, Life::Fresh))
-                .ok_or_else(unexpected_reply)
-        }
-    }
-}
-
-pub(crate) fn read_inspection(result: Value) -> Result<(Occupant, Inspection)> {
-    let (word, waiters, number, holder): (String, usize, u64, Vec<u8>) = parse(result)?;
-    let occupant = Occupant::named(&word)?;
-    let mut inspection = Inspection::default();
-    inspection.held = !matches!(occupant, Occupant::None | Occupant::Data);
-    inspection.number = (occupant == Occupant::Fencelock).then_some(number);
-    inspection.holder = Holder::decode(&holder);
-    inspection.waiters = Some(waiters);
-    Ok((occupant, inspection))
-}
-
-pub(crate) fn parse<T: FromRedisValue>(value: Value) -> Result<T> {
-    T::from_redis_value(value).map_err(|_| unexpected_reply())
 }

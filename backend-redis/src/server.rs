@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::connection::{Connection, Retirement};
 use crate::error::{self, Miss};
 use crate::replicas::Quorum;
-use crate::script::{Call, Caller, Entry, Verb};
+use crate::script::{Call, Caller, Entry, Verb, in_order};
 use crate::wire::{Address, Dialer, within};
 
 /// What one store's connections have in common.
@@ -70,7 +70,7 @@ impl Server {
         };
         match self.client.caller.calls(verb, entries).as_slice() {
             [call] => run(call).await,
-            calls => (join_all(calls.iter().map(run)).await.into_iter().flatten()).collect(),
+            calls => in_order(entries, calls, join_all(calls.iter().map(run)).await),
         }
     }
 

@@ -13,7 +13,8 @@ use redis::Value;
 use crate::cluster::Cluster;
 use crate::config::Layout;
 use crate::error;
-use crate::script::{Entry, Verb, read_answer};
+use crate::results::read_answer;
+use crate::script::{Entry, Verb};
 use crate::sentinel::Sentinel;
 use crate::server::{Client, Server};
 

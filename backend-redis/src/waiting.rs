@@ -1,14 +1,15 @@
-//! How a queued claim learns that its turn has come.
+//! How a queued claim learns that its turn has come, and an observer that a leader has changed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fencelock_core::Result;
-use fencelock_core::store::{Claim, Waited};
+use fencelock_core::store::{Claim, ClaimId, Name, Waited};
 
 use crate::connection::Connection;
-use crate::keys::redisson_channels;
-use crate::script::{Occupant, Standing, Verb};
+use crate::keys::{leader_channel, redisson_channels};
+use crate::results::{Occupant, Standing, parse};
+use crate::script::Verb;
 use crate::server::Client;
 use crate::topology::Topology;
 
@@ -53,7 +54,7 @@ async fn wait_on(
         let pause = match (ahead, hears_redisson) {
             (Occupant::Redisson, None) => {
                 let channels = redisson_channels(&client.caller.keys.lock(&claim.name));
-                hears_redisson = Some(listener.subscribe(channels).await);
+                hears_redisson = Some(listener.subscribe(channels.into()).await.is_ok());
                 // It may have released before the subscription began.
                 continue;
             }
@@ -69,4 +70,31 @@ async fn wait_on(
             return Ok(Waited::Granted(number));
         }
     }
+}
+
+/// Also returns when the connection or the primary is replaced, since core then looks anyway.
+pub(crate) async fn leader_changed(
+    topology: &Topology,
+    client: &Client,
+    name: &Name,
+    seen: Option<u64>,
+) -> Result<()> {
+    let observe = |connection: Arc<Connection>| async move {
+        // Listening begins before the first look, so a change shows in one or the other.
+        let mut listener = connection.inbox().listen(ClaimId::random());
+        let channel = leader_channel(&client.caller.keys.lock(name));
+        listener.subscribe(vec![channel]).await?;
+        loop {
+            let leader: Option<(u64, u64)> = parse(topology.run_one(Verb::Observe, name).await?)?;
+            if leader.map(|(number, _)| number) != seen {
+                return Ok(());
+            }
+            let expiry = leader.map_or(Duration::MAX, |(_, millis)| Duration::from_millis(millis));
+            if tokio::time::timeout(expiry, listener.news()).await.is_ok() {
+                return Ok(());
+            }
+        }
+    };
+    let server = topology.home(name).await?;
+    server.attend(observe).await.unwrap_or(Ok(()))
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use fencelock_core::{ErrorKind, Result};
 
 use crate::connection::Connection;
-use crate::script::parse;
+use crate::results::parse;
 
 /// `confirms` is whether the client has `wait_replicas`.
 pub(crate) async fn of(connection: &Connection, confirms: bool) -> Result<Vec<String>> {

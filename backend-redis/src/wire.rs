@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 
 use crate::error;
-use crate::script::parse;
+use crate::results::parse;
 use crate::tls::Connector;
 
 /// Where a server listens.

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::connection::text;
 use crate::error;
-use crate::script::parse;
+use crate::results::parse;
 use crate::server::{Client, Server, lock};
 use crate::wire::{Address, within};
 

@@ -5,7 +5,6 @@
 
 mod map;
 
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::map::Map;
 use crate::error::{self, Miss};
-use crate::script::{Call, Entry, Verb, read_answer};
+use crate::results::read_answer;
+use crate::script::{Call, Entry, Verb};
 use crate::server::{Client, Server};
 use crate::wire::Address;
 
@@ -100,7 +100,7 @@ impl Cluster {
     }
 
     async fn run_one(&self, verb: Verb, entry: &impl Entry) -> Result<Value> {
-        let call = |verb| self.client.caller.call(verb, slice::from_ref(entry));
+        let call = |verb| self.client.caller.call(verb, entry);
         match (verb, self.route(&call(verb)).await) {
             // A holder is one key, which can be renewed on whichever side it is.
             (Verb::Renew, Err(Miss::Migrating)) => match self.route(&call(Verb::Keep)).await? {

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Lab, OverlapDetector, eventually};
 use fencelock_core::store::{Answer, Renewed, Request, Settings, Store, StoreUrl};
-use fencelock_core::{ErrorKind, Locks};
+use fencelock_core::{ErrorKind, Kind, Locks};
 use fencelock_testbed::{RedisCluster, Replicated};
 use tokio::task::{JoinSet, block_in_place};
 
 use crate::security::{as_user, privileges};
-use crate::support::{Client, Raw, claim, key, refusal, soon, with};
+use crate::support::{Client, Raw, claim, key, refusal, soon, weighted, with};
 
 fn start() -> Result<(RedisCluster, StoreUrl)> {
     let cluster = block_in_place(RedisCluster::start)?;
@@ -215,6 +215,41 @@ pub(crate) async fn half_moved_slot_keeps_its_holder_and_grants_nothing(lab: Lab
     a.release(&held).await?;
     ensure!(wait.granted().await? > number);
     Ok(())
+}
+
+pub(crate) async fn weighted_queue_works_throughout_a_move_of_its_slot(lab: Lab) -> Result<()> {
+    let (_cluster, url) = start()?;
+    let lock = key(&lab, "a~semaphore");
+    let slot: usize = (shard(&url, 0).await?.ask(&["CLUSTER", "KEYSLOT", &lock])).await?;
+    let mut from = 0;
+    while shard(&url, from)
+        .await?
+        .run(&["EXISTS", &lock])
+        .await
+        .is_err()
+    {
+        from += 1;
+        ensure!(from < 3, "nobody has slot {slot}");
+    }
+    let client = Client::at(url.clone(), lab.settings()).await?;
+    let permit = || weighted(Kind::Semaphore, "a", "1/1");
+    let (mut held, mut last) = client.hold(permit()?).await?;
+    let mut pass_on = async || {
+        let next = client.queue(permit()?).await?;
+        let wait = client.wait(&next);
+        ensure!(matches!(client.renew(&held).await?, Renewed::Alive(_)));
+        client.release(&held).await?;
+        let number = wait.granted().await?;
+        ensure!(number > last);
+        (held, last) = (next, number);
+        Ok(())
+    };
+    let moving = Move::begin(&url, &lock, from, (from + 1) % 3).await?;
+    pass_on().await?;
+    moving.carry(&lock).await?;
+    pass_on().await?;
+    moving.finish().await?;
+    pass_on().await
 }
 
 pub(crate) async fn slots_migrate_under_load(lab: Lab) -> Result<()> {

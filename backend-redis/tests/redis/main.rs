@@ -9,6 +9,7 @@ mod security;
 mod sentinel;
 mod server;
 mod support;
+mod weighted;
 
 use std::process::ExitCode;
 
@@ -45,6 +46,7 @@ fn cluster() -> Target {
         cluster::multi_lock_across_shards_is_rolled_back_and_listed,
         cluster::redisson_on_a_shard_channel_is_told_and_waited_for,
         cluster::half_moved_slot_keeps_its_holder_and_grants_nothing,
+        cluster::weighted_queue_works_throughout_a_move_of_its_slot,
         cluster::slots_migrate_under_load,
         cluster::shard_fails_over_under_load,
         cluster::silent_shard_fails_no_call_for_another,
@@ -89,6 +91,14 @@ fn redis() -> Target {
         queue::one_wait_outlives_a_reset_of_its_connection,
         queue::stalled_moves_calls_and_waiters_to_a_new_connection,
         queue::long_batch_keeps_each_result_with_its_entry,
+        weighted::weighted_queue_matches_the_stored_format,
+        weighted::weighted_numbers_rise_after_the_clock_steps_back,
+        weighted::unreadable_queue_admits_nobody_and_is_left_alone,
+        weighted::repeated_and_late_calls_change_nothing,
+        weighted::batch_of_mixed_kinds_keeps_each_result_with_its_entry,
+        weighted::waiter_notices_the_expiry_of_any_holder,
+        weighted::observer_hears_of_a_leader_and_notices_its_expiry,
+        weighted::full_server_refuses_new_readers_and_serves_old_ones,
         server::flushed_script_is_loaded_again,
         server::restart_without_data_is_reported_and_numbers_rise,
         server::wrong_credentials_are_denied_and_not_shown,

@@ -9,7 +9,7 @@ use fencelock_core::store::{Answer, Claim, Name, Released, Renewed, Request, Sto
 use crate::support::{Client, Raw, Wait, claim, key, litter};
 
 /// Starts a wait through `link`, and returns once its first check has been answered.
-async fn wait_through(link: &Link, client: &Client, claim: &Claim) -> Result<Wait> {
+pub(crate) async fn wait_through(link: &Link, client: &Client, claim: &Claim) -> Result<Wait> {
     let before = link.flights();
     let wait = client.wait(claim);
     eventually("the first check", || async { Ok(link.flights() > before) }).await?;

@@ -33,8 +33,9 @@ struct Guarded(RedisTls);
 impl Guarded {
     fn start() -> Result<Self> {
         let flags = format!(
-            "--user default off --user admin on >secret ~* +@all --user app on >secret {}",
-            privileges("Always", "t*")?
+            "--user default off --user admin on >secret ~* +@all --user app on >secret {}{}",
+            privileges("Always", "t*")?,
+            privileges("`Election::changes`", "t*")?
         );
         RedisTls::start_with(&flags.split_whitespace().collect::<Vec<_>>()).map(Self)
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use fencelock_conformance::{Lab, eventually};
 use fencelock_core::store::{
-    Answer, Claim, ClaimId, Name, Namespace, Released, Renewed, Request, Settings, Store, StoreUrl,
-    Tls, Waited,
+    Answer, Claim, ClaimId, Name, Namespace, Released, Renewed, Request, Settings, Share, Store,
+    StoreUrl, Tls, Waited,
 };
 use fencelock_redis::RedisStore;
 use fencelock_testbed::{Kind, Server};
@@ -29,6 +29,13 @@ pub(crate) async fn soon<T>(what: &str, future: impl Future<Output = T>) -> Resu
 
 pub(crate) fn claim(name: &str) -> Result<Claim> {
     Ok(Claim::new(Name::new(name)?, ClaimId::random()))
+}
+
+/// A claim of another kind than the mutex.
+pub(crate) fn weighted(kind: fencelock_core::Kind, name: &str, share: &str) -> Result<Claim> {
+    let mut claim = Claim::new(Name::new(name)?.with_kind(kind), ClaimId::random());
+    claim.share = Share::parse(share).context("no share")?;
+    Ok(claim)
 }
 
 /// The key of a plain name.
@@ -97,17 +104,23 @@ impl Client {
     }
 
     pub(crate) async fn take(&self, name: &str) -> Result<(Claim, u64)> {
-        let claim = claim(name)?;
+        self.hold(claim(name)?).await
+    }
+
+    pub(crate) async fn hold(&self, claim: Claim) -> Result<(Claim, u64)> {
         match self.ask(Request::Try(vec![claim.clone()])).await? {
             Answer::Granted(numbers, _) => Ok((claim, numbers[0])),
-            other => bail!("{name} was not granted: {other:?}"),
+            other => bail!("{claim:?} was not granted: {other:?}"),
         }
     }
 
     pub(crate) async fn join(&self, name: &str) -> Result<Claim> {
-        let claim = claim(name)?;
+        self.queue(claim(name)?).await
+    }
+
+    pub(crate) async fn queue(&self, claim: Claim) -> Result<Claim> {
         let answer = self.ask(Request::Queue(claim.clone())).await?;
-        ensure!(matches!(answer, Answer::Queued(_)), "{name}: {answer:?}");
+        ensure!(matches!(answer, Answer::Queued(_)), "{claim:?}: {answer:?}");
         Ok(claim)
     }
 

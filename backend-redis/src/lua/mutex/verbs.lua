@@ -2,15 +2,6 @@
 
 local queue = load_queue()
 
--- Runs one entry, and turns its failure into its result, so that it fails no other.
-local function attempt(action, first, second)
-  local ok, result = pcall(action, first, second)
-  if ok then
-    return result
-  end
-  return { err = type(result) == 'table' and result.err or tostring(result) }
-end
-
 -- A key of another type does not have the field.
 local function on_field(command, lock, field)
   local result = redis.pcall(command, lock, field)
@@ -28,16 +19,6 @@ local function announce_release(lock)
   if heard or call('EXISTS', tag .. ':queue', 'redisson_lock_queue:' .. tag) > 0 then
     queue.pass_on(lock, heard)
   end
-end
-
--- A primary that was demoted still runs a script that only reads, on data that may be old. So each
--- ends with a write that changes nothing. At the start, that would let a full server take claims.
-local function finish()
-  local probe = claims > 0 and redis.pcall('DEL', '{' .. KEYS[1] .. '}:absent')
-  if type(probe) == 'table' and probe.err:find('READONLY', 1, true) then
-    return { err = 'READONLY the server has become a replica' }
-  end
-  return results
 end
 
 if verb == 'acquire' then
@@ -70,7 +51,7 @@ if verb == 'acquire' then
   for first, after in plan:gmatch('()[qt]%+*()') do
     results[#results + 1] = attempt(acquire, first, after - 1)
   end
-  return finish()
+  return demotion() or results
 end
 
 local action
@@ -111,4 +92,4 @@ end
 for i = #results + 1, claims do
   results[i] = attempt(action, KEYS[i], ARGV[4 + i])
 end
-return finish()
+return demotion() or results

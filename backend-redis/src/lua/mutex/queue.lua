@@ -75,15 +75,6 @@ local function lease(lock, member, millis)
   call('PEXPIREAT', leases, last)
 end
 
--- Sends a waiter's client `claim number` for a grant, or `claim` to make it look again.
-local function tell(member, suffix)
-  local client, claim = member:match('^(%x+):(%x+) ')
-  if client then
-    -- A refusal must not fail the release. The waiter's timer makes up for it.
-    redis.pcall('PUBLISH', 'fencelock:wake:' .. client, claim .. suffix)
-  end
-end
-
 local function nudge_first(lock)
   local front = call('ZRANGE', queue_key(lock), 0, 1)
   local first = front[front[1] == TURN and 2 or 1]
@@ -221,13 +212,14 @@ function queue.check(lock, field)
 end
 
 -- Returns what is at the key, the number of waiters, and our holder's number and description.
+-- The rest is the load, which only the other kinds have.
 function queue.inspect(lock)
   local kind, _, number, who = occupant(lock)
   local waiters = call('ZCOUNT', leases_key(lock), digits(now), '+inf')
   if is_waiting(lock, TURN) then
     waiters = waiters - 1
   end
-  return { kind, waiters, number or 0, who or '' }
+  return { kind, waiters, number or 0, who or '', 0, '' }
 end
 
 queue.occupant, queue.announce = occupant, redisson.announce

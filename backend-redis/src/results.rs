@@ -1,0 +1,106 @@
+//! What the scripts' results mean.
+
+use std::time::Duration;
+
+use fencelock_core::store::{Answer, Inspection, Life, Load, Request, Share};
+use fencelock_core::{Holder, Result};
+use redis::{FromRedisValue, Value};
+
+use crate::error::unexpected_reply;
+
+/// What is at a lock's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Occupant {
+    None,
+    Fencelock,
+    Redisson,
+    /// A string or a hash with an expiry: the lock of a library that announces no release, as far
+    /// as anyone can tell.
+    Silent,
+    /// Something that is no lock.
+    Data,
+}
+
+impl Occupant {
+    pub(crate) fn read(result: Value) -> Result<Self> {
+        Self::named(&parse::<String>(result)?)
+    }
+
+    fn named(word: &str) -> Result<Self> {
+        match word {
+            "none" => Ok(Self::None),
+            "fencelock" => Ok(Self::Fencelock),
+            "redisson" => Ok(Self::Redisson),
+            "silent" => Ok(Self::Silent),
+            "data" => Ok(Self::Data),
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    pub(crate) fn is_surely_a_lock(self) -> bool {
+        matches!(self, Self::Fencelock | Self::Redisson)
+    }
+}
+
+/// Where a waiter stands.
+pub(crate) enum Standing {
+    Granted(u64),
+    Gone,
+    /// Whom it is right behind, and how soon a claim on the lock may expire.
+    Behind(Occupant, Duration),
+}
+
+impl Standing {
+    pub(crate) fn read(result: Value) -> Result<Self> {
+        let (word, number): (String, u64) = parse(result)?;
+        Ok(match word.as_str() {
+            "granted" => Self::Granted(number),
+            "gone" => Self::Gone,
+            ahead => Self::Behind(Occupant::named(ahead)?, Duration::from_millis(number)),
+        })
+    }
+}
+
+pub(crate) fn read_answer(request: &Request, result: Value) -> Result<Answer> {
+    match (request, parse::<String>(result)?.as_str()) {
+        (Request::Queue(_), "queued") => Ok(Answer::Queued(Life::Fresh)),
+        (Request::Try(_), "busy") => Ok(Answer::Busy),
+        (_, numbers) => {
+            if let Some(capacity) = numbers.strip_prefix("capacity ") {
+                let disagreement = (request.claims().first().zip(capacity.parse().ok()))
+                    .map(|(claim, capacity)| claim.share.disagreement(capacity));
+                return Err(disagreement.unwrap_or_else(unexpected_reply));
+            }
+            let numbers: Result<Vec<u64>, _> = numbers.split(' ').map(str::parse).collect();
+            (numbers.ok())
+                .filter(|numbers| numbers.len() == request.claims().len())
+                .map(|numbers| Answer::Granted(numbers, Life::Fresh))
+                .ok_or_else(unexpected_reply)
+        }
+    }
+}
+
+pub(crate) fn read_inspection(result: Value) -> Result<(Occupant, Inspection)> {
+    let (word, waiters, number, about, holders, share): (
+        String,
+        usize,
+        u64,
+        Vec<u8>,
+        usize,
+        String,
+    ) = parse(result)?;
+    let mut about = about.splitn(2, |byte| *byte == b'\n');
+    let occupant = Occupant::named(&word)?;
+    let mut inspection = Inspection::default();
+    inspection.held = !matches!(occupant, Occupant::None | Occupant::Data);
+    inspection.number = (occupant == Occupant::Fencelock).then_some(number);
+    inspection.holder = about.next().and_then(Holder::decode);
+    inspection.value = (about.next()).map(|value| String::from_utf8_lossy(value).into_owned());
+    inspection.load = Share::parse(&share).map(|share| Load { holders, share });
+    inspection.waiters = Some(waiters);
+    Ok((occupant, inspection))
+}
+
+pub(crate) fn parse<T: FromRedisValue>(value: Value) -> Result<T> {
+    T::from_redis_value(value).map_err(|_| unexpected_reply())
+}
