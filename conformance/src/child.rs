@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
+use crate::seat::Seat;
 use crate::tap::Tap;
 use crate::target::Target;
 use crate::waiting::{until, within};
@@ -34,6 +35,10 @@ pub(crate) enum Part {
     Hold(String),
     /// Joins the name's queue and says so.
     Wait(String),
+    /// Takes every [`Seat`], and says so.
+    HoldSeats,
+    /// Joins the queue behind every [`Seat`], and says so.
+    WaitBehindSeats,
     /// Says that it is ready, waits for a line, takes so many turns in a folder, and says so.
     Count(PathBuf, usize),
 }
@@ -136,6 +141,18 @@ async fn play(targets: &[Arc<Target>], script: Script) -> Result<()> {
         Part::Wait(name) => {
             let _request = tokio::spawn(locks.lock(name).fair());
             until("a place in the queue", || tap.counts().queued > 0).await?;
+            println!("queued");
+            input.next_line().await?;
+        }
+        Part::HoldSeats => {
+            let _guards = Seat::take_all(&locks).await?;
+            println!("holding");
+            input.next_line().await?;
+        }
+        Part::WaitBehindSeats => {
+            let _requests = Seat::ALL.map(|seat| tokio::spawn(seat.rival().take(&locks)));
+            let queued = || tap.counts().queued >= Seat::ALL.len();
+            until("a place in each queue", queued).await?;
             println!("queued");
             input.next_line().await?;
         }

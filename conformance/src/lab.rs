@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fencelock_core::store::{Namespace, Settings, StoreUrl};
-use fencelock_core::{Guarantees, Lock, Locks, Reach, Store};
+use fencelock_core::{Guarantees, Locks, Reach, Store};
 use tokio::task::JoinHandle;
 
 use crate::child::{Child, Part, Script};
@@ -219,12 +219,22 @@ impl Lab {
     pub(crate) async fn queue<G: Send + 'static>(
         &self,
         client: &Client,
-        request: Lock<G>,
+        request: impl Future<Output = fencelock_core::Result<G>> + Send + 'static,
     ) -> Result<Pending<G>> {
+        Ok(self.queue_all(client, [request]).await?.remove(0))
+    }
+
+    /// Like [`queue`](Self::queue), for requests whose order among themselves does not matter.
+    pub(crate) async fn queue_all<G: Send + 'static, const N: usize>(
+        &self,
+        client: &Client,
+        requests: [impl Future<Output = fencelock_core::Result<G>> + Send + 'static; N],
+    ) -> Result<Vec<Pending<G>>> {
         let before = client.tap.counts().queued;
-        let pending = tokio::spawn(request);
-        let queued = || client.tap.counts().queued > before;
-        until("a place in the queue", || queued() || pending.is_finished()).await?;
+        let pending = Vec::from(requests.map(tokio::spawn));
+        let queued = || client.tap.counts().queued >= before + N;
+        let ended = || pending.iter().any(Pending::is_finished);
+        until("a place in the queue", || queued() || ended()).await?;
         anyhow::ensure!(queued(), "a request for a held name did not queue");
         self.settle().await;
         Ok(pending)

@@ -30,6 +30,7 @@ mod lab;
 mod link;
 mod overlap;
 mod runner;
+mod seat;
 mod source;
 mod tap;
 mod target;

@@ -23,6 +23,10 @@ pub(crate) struct Counts {
     pub(crate) queued: usize,
     pub(crate) waits_begun: usize,
     pub(crate) waits_answered: usize,
+    /// Downgrades that the store confirmed, whether or not the reply got through.
+    pub(crate) downgrades: usize,
+    /// The last downgrade that never reached the store, for a case to deliver late.
+    pub(crate) lost_downgrade: Option<Claim>,
     /// Claims that have been made, and neither refused nor released.
     pub(crate) outstanding: HashSet<ClaimId>,
 }
@@ -36,6 +40,8 @@ pub(crate) struct Faults {
     pub(crate) delay_wait_reply: Option<Duration>,
     pub(crate) lose_releases: usize,
     pub(crate) lose_release_reply: bool,
+    pub(crate) lose_downgrades: usize,
+    pub(crate) lose_downgrade_reply: bool,
 }
 
 fn lost() -> Error {
@@ -74,6 +80,11 @@ impl Tap {
             false => Ok(()),
         }
     }
+}
+
+/// Uses up one of so many faults, if any is left.
+fn strikes(left: &mut usize) -> bool {
+    std::mem::replace(left, left.saturating_sub(1)) > 0
 }
 
 async fn delay(length: Option<Duration>) {
@@ -135,9 +146,8 @@ impl Store for Tap {
     }
 
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
-        let to_lose = self.faults().lose_releases;
-        self.faults().lose_releases = to_lose.saturating_sub(1);
-        if to_lose > 0 || self.reach().is_err() {
+        let is_lost = strikes(&mut self.faults().lose_releases);
+        if is_lost || self.reach().is_err() {
             return all_lost(claims.len());
         }
         self.count().releases += 1;
@@ -156,6 +166,26 @@ impl Store for Tap {
             Ok(()) => self.store.renew(claims).await,
             Err(_) => all_lost(claims.len()),
         }
+    }
+
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let is_lost = strikes(&mut self.faults().lose_downgrades);
+        if is_lost || self.reach().is_err() {
+            self.count().lost_downgrade = Some(claim.clone());
+            return Err(lost());
+        }
+        self.store.downgrade(claim).await?;
+        self.count().downgrades += 1;
+        match std::mem::take(&mut self.faults().lose_downgrade_reply) {
+            true => Err(lost()),
+            false => Ok(()),
+        }
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        self.reach()?;
+        let changed = self.store.leader_changed(name, seen).await;
+        self.reach().and(changed)
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {

@@ -1,3 +1,4 @@
+use std::future::ready;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -30,6 +31,14 @@ impl Case {
     {
         let body = Arc::new(move |lab| body(lab).boxed());
         Self { name, body }
+    }
+
+    /// The same case, skipped on a store that keeps only mutexes.
+    pub(crate) fn needing_all_kinds(self) -> Self {
+        Self::new(self.name, move |lab| match lab.guarantees().all_kinds {
+            true => (self.body)(lab),
+            false => ready(Err(skip("the store declares that it keeps only mutexes"))).boxed(),
+        })
     }
 }
 

@@ -6,12 +6,14 @@ use futures_util::poll;
 
 use super::cases;
 use crate::lab::Lab;
+use crate::seat::Seat;
 use crate::waiting::{fails_as, promptly};
 
 cases!(
     status_tells_what_is_declared,
     list_works_as_declared,
     force_works_as_declared,
+    other_kinds_work_as_declared,
     close_waits_for_guards_and_flushes,
     close_now_takes_the_locks_away,
 );
@@ -79,6 +81,18 @@ async fn force_works_as_declared(lab: Lab) -> Result<()> {
     let new = promptly("the waiter's grant", waiter).await???;
     ensure!(new.token() > old.token());
     Ok(new.unlock().await?)
+}
+
+async fn other_kinds_work_as_declared(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    for seat in Seat::ALL {
+        let taken = seat.try_take(&a).await;
+        match lab.guarantees().all_kinds {
+            true => taken?.unlock().await?,
+            false => fails_as(ErrorKind::Unsupported, taken)?,
+        }
+    }
+    Ok(())
 }
 
 async fn close_waits_for_guards_and_flushes(lab: Lab) -> Result<()> {

@@ -31,6 +31,17 @@ fn each_kind_of_request(locks: &Locks) -> [BoxFuture<'static, ()>; 5] {
     ]
 }
 
+/// Polls a request at most so many times, with a pause after each.
+pub(super) async fn advance(request: &mut BoxFuture<'static, ()>, polls: usize, micros: u64) {
+    for _ in 0..polls {
+        if poll!(&mut *request).is_ready() {
+            break;
+        }
+        // The runtime's timer is too coarse to land inside a round trip.
+        tokio::task::block_in_place(|| std::thread::sleep(Duration::from_micros(micros)));
+    }
+}
+
 /// With the name free, held throughout, and released just as the request is dropped.
 async fn request_dropped_at_any_point_leaves_no_claim(lab: Lab) -> Result<()> {
     let [a, b] = lab.steady().await?;
@@ -47,15 +58,7 @@ async fn request_dropped_at_any_point_leaves_no_claim(lab: Lab) -> Result<()> {
         for (held, released_first) in [(false, false), (true, false), (true, true)] {
             for mut request in each_kind_of_request(&a) {
                 let mut holder = if held { Some(b.lock("x").await?) } else { None };
-                for _ in 0..polls {
-                    if poll!(&mut request).is_ready() {
-                        break;
-                    }
-                    // The runtime's timer is too coarse to land inside a round trip.
-                    tokio::task::block_in_place(|| {
-                        std::thread::sleep(Duration::from_micros(micros))
-                    });
-                }
+                advance(&mut request, polls, micros).await;
                 drop(holder.take_if(|_| released_first));
                 drop(request);
                 drop(holder);

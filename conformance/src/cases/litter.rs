@@ -29,7 +29,7 @@ async fn churn(lab: &Lab, a: &Client, b: &Client) -> Result<()> {
     b.drained().await
 }
 
-async fn expect_no_litter(lab: &Lab) -> Result<()> {
+pub(super) async fn expect_no_litter(lab: &Lab) -> Result<()> {
     let clean = eventually("the server forgets", || async {
         Ok(lab.litter().await?.is_empty())
     });

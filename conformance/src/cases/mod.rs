@@ -1,12 +1,16 @@
-//! The cases, with one module for each rule of the contract.
+//! The cases, with one module for each rule of the contract, and then for the other kinds of lock.
 
 mod admin;
 mod cancellation;
 mod default_order;
+mod downgrade;
+mod election;
 mod exclusion;
 mod fair;
 mod fencing;
 mod fixed_lease;
+mod kinds;
+mod kinds_faults;
 mod litter;
 mod loss;
 mod messages;
@@ -14,19 +18,22 @@ mod multi;
 mod names;
 mod outage;
 mod push;
+mod read_write;
 mod reentrant;
 mod release;
 mod round_trips;
+mod semaphore;
 mod watchdog;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::task::JoinSet;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, Pending};
 use crate::source::skip;
 use crate::target::Case;
+use crate::waiting::promptly;
 
 /// Lists a module's cases. One that is left out is dead code, which the compiler reports.
 macro_rules! cases {
@@ -60,7 +67,17 @@ pub(crate) fn all() -> Vec<Case> {
         round_trips::cases,
         admin::cases,
     ];
-    rules.iter().flat_map(|cases| cases()).collect()
+    let kinds = [
+        kinds_faults::cases,
+        election::cases,
+        kinds::cases,
+        read_write::cases,
+        downgrade::cases,
+        semaphore::cases,
+    ];
+    let kinds = kinds.iter().flat_map(|cases| cases());
+    let rules = rules.iter().flat_map(|cases| cases());
+    rules.chain(kinds.map(Case::needing_all_kinds)).collect()
 }
 
 const fn millis(count: u64) -> Duration {
@@ -73,6 +90,22 @@ async fn all_succeed(mut tasks: JoinSet<Result<()>>) -> Result<()> {
         outcome??;
     }
     Ok(())
+}
+
+/// Gives requests the time to be granted wrongly, and checks that none has been.
+async fn still_wait<'a, G: 'a>(
+    who: &str,
+    waiters: impl IntoIterator<Item = &'a Pending<G>>,
+) -> Result<()> {
+    tokio::time::sleep(millis(100)).await;
+    let waiting = waiters.into_iter().all(|waiter| !waiter.is_finished());
+    ensure!(waiting, "{who} did not wait");
+    Ok(())
+}
+
+/// The guard of a request that has nothing in its way any more.
+async fn granted<G>(who: &str, waiter: Pending<G>) -> Result<G> {
+    Ok(promptly(&format!("the grant to {who}"), waiter).await???)
 }
 
 fn needs_force(lab: &Lab) -> Result<()> {

@@ -1,0 +1,274 @@
+//! One candidate leads at a time, and everyone can learn who.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use fencelock_core::{Changes, ErrorKind, Guard, Locks, Token};
+use futures_util::future::try_join_all;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::push::timeless;
+use super::{cases, granted, millis, still_wait};
+use crate::lab::Lab;
+use crate::overlap::OverlapDetector;
+use crate::source::skip;
+use crate::waiting::{ALLOWANCE, PROMPT, fails_as, promptly, until, within};
+
+cases!(
+    changes_report_a_leader_that_expires,
+    changes_report_an_outage_and_go_on,
+    changes_go_on_after_the_link_was_refused,
+    idle_observer_is_silent,
+    candidates_lead_in_turn_and_dropping_resigns,
+    value_is_any_text_up_to_the_limit,
+    changes_follow_campaigns_and_resignations,
+    terms_rise_for_leaders_and_observers,
+    dropped_streams_leave_nothing_running,
+);
+
+type Seen = Option<(String, Token)>;
+
+fn led_by(value: &str, guard: &Guard) -> Seen {
+    Some((value.to_owned(), guard.token()))
+}
+
+async fn expect_leader(client: &Locks, expected: Seen) -> Result<()> {
+    let found = client.election("x").leader().await?;
+    let found = found.map(|leader| (leader.value, leader.term));
+    ensure!(
+        found == expected,
+        "the leader is {found:?}, not {expected:?}"
+    );
+    Ok(())
+}
+
+async fn next(changes: &mut Changes) -> Result<Seen> {
+    let leader = changes.next().await.context("the stream ended")??;
+    Ok(leader.map(|leader| (leader.value, leader.term)))
+}
+
+/// A stream may report the moment between two leaders.
+async fn next_leader(changes: &mut Changes) -> Result<Seen> {
+    match next(changes).await? {
+        None => next(changes).await,
+        leader => Ok(leader),
+    }
+}
+
+async fn expect_change(change: impl Future<Output = Result<Seen>>, expected: Seen) -> Result<()> {
+    let found = promptly("the change is reported", change).await??;
+    ensure!(found == expected, "it reports {found:?}, not {expected:?}");
+    Ok(())
+}
+
+/// Polls the stream until it waits for the store, and on in the background up to its next item.
+async fn listen(mut changes: Changes) -> Result<JoinHandle<(Changes, Result<Seen>)>> {
+    let listener = tokio::spawn(async move {
+        let change = next(&mut changes).await;
+        (changes, change)
+    });
+    sleep(millis(100)).await;
+    ensure!(!listener.is_finished(), "it reports a change where none is");
+    Ok(listener)
+}
+
+/// Nobody succeeds the leader, and the observer has a long `ttl`, so only the expiry can wake it.
+async fn changes_report_a_leader_that_expires(lab: Lab) -> Result<()> {
+    let (a, freezer) = lab.freezable().await?;
+    let observer = lab.tapped(lab.url(), timeless(&lab)).await?;
+    let old = a.election("x").campaign("a").await?;
+    let mut changes = observer.election("x").changes();
+    expect_change(next(&mut changes), led_by("a", &old)).await?;
+    let _frozen = freezer.freeze().await?;
+    let change = within(lab.expiry(), "the expiry is reported", next(&mut changes)).await??;
+    ensure!(change.is_none() && !old.is_held(), "it reports {change:?}");
+    expect_leader(&observer, None).await
+}
+
+async fn changes_report_an_outage_and_go_on(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    let [observer] = lab.brief().await?;
+    let election = observer.election("x");
+    let mut changes = election.changes();
+    expect_change(next(&mut changes), None).await?;
+    observer.tap.faults().down = true;
+    let leader = a.election("x").campaign("a").await?;
+    fails_as(ErrorKind::Unavailable, election.leader().await)?;
+    let report = within(observer.ttl() + ALLOWANCE, "the report", changes.next()).await?;
+    fails_as(ErrorKind::Unavailable, report.context("the stream ended")?)?;
+    observer.tap.faults().down = false;
+    expect_change(next(&mut changes), led_by("a", &leader)).await
+}
+
+/// One change comes during the outage, and one after it, when the store must be watching again.
+async fn changes_go_on_after_the_link_was_refused(lab: Lab) -> Result<()> {
+    let (observer, link) = lab.linked(timeless(&lab)).await?;
+    let [a] = lab.steady().await?;
+    let mut changes = observer.election("x").changes();
+    expect_change(next(&mut changes), None).await?;
+    let listener = listen(changes).await?;
+    link.refuse();
+    let leader = a.election("x").campaign("a").await?;
+    link.heal();
+    let (changes, change) = within(PROMPT * 3, "the change is reported", listener).await??;
+    ensure!(change? == led_by("a", &leader));
+    let listener = listen(changes).await?;
+    leader.unlock().await?;
+    expect_change(async { listener.await?.1 }, None).await
+}
+
+async fn idle_observer_is_silent(lab: Lab) -> Result<()> {
+    if !lab.guarantees().pushes_leader {
+        return Err(skip("the store declares that it polls for the leader"));
+    }
+    let (observer, link) = lab.linked(timeless(&lab)).await?;
+    let a = lab.tapped(lab.url(), timeless(&lab)).await?;
+    let _leader = a.election("led").campaign("a").await?;
+    let mut listeners = Vec::new();
+    for name in ["led", "vacant"] {
+        let mut changes = observer.election(name).changes();
+        next(&mut changes).await?;
+        listeners.push(listen(changes).await?);
+    }
+    promptly("the observer falls silent", link.quiet()).await?;
+    let before = link.bytes();
+    sleep(millis(1200)).await;
+    ensure!(link.bytes() == before, "the observer polls");
+    Ok(())
+}
+
+async fn candidates_lead_in_turn_and_dropping_resigns(lab: Lab) -> Result<()> {
+    let [a, b, c] = lab.steady().await?;
+    expect_leader(&c, None).await?;
+    let mut leader = a.election("x").campaign("first").await?;
+    let mut waiting = Vec::new();
+    for (client, value) in [(&b, "second"), (&b, "withdrawn"), (&a, "third")] {
+        let campaign = client.election("x").campaign(value);
+        waiting.push(lab.queue(client, campaign).await?);
+    }
+    waiting.remove(1).abort();
+    still_wait("overlap: a candidate", &waiting).await?;
+    expect_leader(&c, led_by("first", &leader)).await?;
+    for (value, candidate) in ["second", "third"].into_iter().zip(waiting) {
+        let term = leader.token();
+        drop(leader);
+        leader = granted("the next candidate", candidate).await?;
+        ensure!(leader.token() > term, "the term did not rise");
+        for client in [&a, &b, &c] {
+            expect_leader(client, led_by(value, &leader)).await?;
+        }
+    }
+    leader.unlock().await?;
+    expect_leader(&c, None).await
+}
+
+/// Every second value is that of a candidate who had to wait.
+async fn value_is_any_text_up_to_the_limit(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let (full, emoji, controls) = ("v".repeat(1024), "🔒".repeat(256), "\0\x01".repeat(512));
+    let values = [
+        ["", "a\0b"],
+        [" a\r\n b ", ""],
+        ["'); DROP TABLE x; --\\", "]]\"%s $1 {\"host\":1} 1/1"],
+        [&full, &emoji],
+        [&controls, "é\u{feff}\u{ffff}|,:;=\t"],
+    ];
+    for [at_once, waited] in values {
+        let first = a.election("x").campaign(at_once).await?;
+        let second = lab.queue(&b, b.election("x").campaign(waited)).await?;
+        expect_leader(&b, led_by(at_once, &first)).await?;
+        first.unlock().await?;
+        let second = granted("the next candidate", second).await?;
+        expect_leader(&a, led_by(waited, &second)).await?;
+        second.unlock().await?;
+    }
+    let too_long = a.election("x").campaign(full + "v").await;
+    fails_as(ErrorKind::LimitExceeded, too_long)
+}
+
+/// Changes come while the stream waits, and while nobody polls it. The value stays the same.
+async fn changes_follow_campaigns_and_resignations(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let observer = lab.tapped(lab.url(), timeless(&lab)).await?;
+    let mut changes = observer.election("x").changes();
+    expect_change(next(&mut changes), None).await?;
+
+    let listener = listen(changes).await?;
+    let first = a.election("x").campaign("v").await?;
+    let (mut changes, change) = promptly("the first leader is reported", listener).await??;
+    ensure!(change? == led_by("v", &first));
+
+    let second = lab.queue(&b, b.election("x").campaign("v")).await?;
+    first.unlock().await?;
+    let second = granted("the next candidate", second).await?;
+    expect_change(next_leader(&mut changes), led_by("v", &second)).await?;
+
+    let listener = listen(changes).await?;
+    drop(second);
+    let (mut changes, change) = promptly("the resignation is reported", listener).await??;
+    ensure!(change?.is_none());
+
+    let third = a.election("x").campaign("v").await?;
+    expect_change(next(&mut changes), led_by("v", &third)).await?;
+    let listener = listen(changes).await?;
+    observer.close().await;
+    let (mut changes, change) = promptly("the stream is told of the close", listener).await??;
+    ensure!(change.is_err() && changes.next().await.is_none());
+    Ok(())
+}
+
+async fn terms_rise_for_leaders_and_observers(lab: Lab) -> Result<()> {
+    let [a, b, c, observer] = lab.steady().await?;
+    let mut changes = observer.election("x").changes();
+    let observing = tokio::spawn(async move {
+        let mut seen = Vec::new();
+        while seen.last().is_none_or(|(value, _)| value != "last") {
+            seen.extend(next(&mut changes).await?);
+        }
+        anyhow::Ok(seen)
+    });
+    let detector = OverlapDetector::default();
+    let campaign = async |client: &Locks, who: &str| {
+        let mut terms = Vec::new();
+        for value in (0..10).map(|turn| format!("{who}{turn}")) {
+            let guard = client.election("x").campaign(&value).await?;
+            let work = sleep(millis(5));
+            detector.visit(&[("x", guard.token())], work).await?;
+            terms.push((guard.token(), value));
+            guard.unlock().await?;
+        }
+        anyhow::Ok(terms)
+    };
+    let terms = try_join_all([campaign(&a, "a"), campaign(&b, "b"), campaign(&c, "c")]).await?;
+    let mut values: BTreeMap<_, _> = terms.into_iter().flatten().collect();
+    let last = a.election("x").campaign("last").await?;
+    values.insert(last.token(), "last".into());
+    let seen = promptly("the last leader is reported", observing).await???;
+    let is_real = |(value, term): &(String, Token)| values.get(term) == Some(value);
+    ensure!(seen.iter().all(is_real), "{seen:?} is not among {values:?}");
+    ensure!(seen.is_sorted_by(|a, b| a.1 < b.1), "terms fell: {seen:?}");
+    Ok(())
+}
+
+/// The runtime is this case's alone, so its tasks show a leaked watch, subscription or connection.
+async fn dropped_streams_leave_nothing_running(lab: Lab) -> Result<()> {
+    let [a] = lab.steady().await?;
+    let metrics = tokio::runtime::Handle::current().metrics();
+    let observe = async |name: String| {
+        let mut changes = a.election(name).changes();
+        next(&mut changes).await?;
+        let change = timeout(millis(50), changes.next()).await;
+        ensure!(change.is_err(), "it reports {change:?}");
+        Ok(())
+    };
+    let mut baseline = None;
+    for round in 0..6 {
+        try_join_all((0..10).map(|n| observe(format!("r{round}n{n}")))).await?;
+        baseline.get_or_insert(metrics.num_alive_tasks());
+    }
+    // A store may keep as many idle connections as it may have waiters.
+    let most = baseline.unwrap_or(0) + 2 + lab.guarantees().max_ordered_waiters.unwrap_or(0);
+    let is_back = || metrics.num_alive_tasks() <= most;
+    until("tasks return to the baseline", is_back).await
+}

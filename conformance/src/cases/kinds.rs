@@ -1,0 +1,303 @@
+//! The contract's rules for read-write locks, semaphores and elections, while nothing fails.
+
+use anyhow::{Context, Result, ensure};
+use fencelock_core::{ErrorKind, Kind, Usage};
+use futures_util::FutureExt;
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::{Instant, sleep};
+
+use super::cancellation::advance;
+use super::litter::expect_no_litter;
+use super::push::timeless;
+use super::{cases, granted, millis};
+use crate::lab::{Client, Lab, Pending};
+use crate::link::Link;
+use crate::seat::{CAPACITY, Role, Seat, Seated};
+use crate::waiting::{ALLOWANCE, fails_as, promptly, within};
+
+cases!(
+    idle_waiters_are_silent,
+    force_removes_every_holder_as_declared,
+    each_kind_has_names_of_its_own,
+    awkward_names_are_distinct_locks,
+    tokens_rise_from_holder_to_holder,
+    timeout_is_busy_and_leaves_no_claim,
+    lease_frees_the_share_while_the_guard_lives,
+    request_dropped_at_any_point_leaves_no_claim,
+    server_forgets_released_names,
+    status_and_list_tell_what_is_declared,
+);
+
+/// Puts a rival of `client`'s in the queue behind every seat.
+pub(super) async fn queue_rivals(lab: &Lab, client: &Client) -> Result<Vec<Pending<Seated>>> {
+    let rivals = Seat::ALL.map(|seat| seat.rival().take(client));
+    lab.queue_all(client, rivals).await
+}
+
+/// Every seat is held, so that its rival is refused.
+pub(super) async fn expect_all_busy(client: &Client) -> Result<()> {
+    for seat in Seat::ALL {
+        let tried = seat.rival().try_take(client).await;
+        fails_as(ErrorKind::Busy, tried).with_context(|| format!("beside {seat:?}"))?;
+    }
+    Ok(())
+}
+
+pub(super) async fn unlock_all(guards: Vec<Seated>) -> Result<()> {
+    try_join_all(guards.into_iter().map(Seated::unlock)).await?;
+    Ok(())
+}
+
+pub(super) async fn all_granted(waiters: Vec<Pending<Seated>>) -> Result<Vec<Seated>> {
+    let mut guards = Vec::new();
+    for (seat, waiter) in Seat::ALL.iter().zip(waiters) {
+        guards.push(granted(&format!("the waiter behind {seat:?}"), waiter).await?);
+    }
+    Ok(guards)
+}
+
+/// A store that must poll for a leader may also poll for a share, but only at the queue's head.
+async fn idle_waiters_are_silent(lab: Lab) -> Result<()> {
+    let (head, head_link) = lab.linked(timeless(&lab)).await?;
+    let (next, next_link) = lab.linked(timeless(&lab)).await?;
+    let a = lab.tapped(lab.url(), timeless(&lab)).await?;
+    let _held = Seat::take_all(&a).await?;
+    let _first = queue_rivals(&lab, &head).await?;
+    let _second = queue_rivals(&lab, &next).await?;
+    let mut silent = vec![next_link];
+    let _may_poll = match lab.guarantees().pushes_leader {
+        true => {
+            silent.push(head_link);
+            None
+        }
+        false => Some(head_link),
+    };
+    let quiet = join_all(silent.iter().map(Link::quiet));
+    promptly("the waiters fall silent", quiet).await?;
+    let bytes = || silent.iter().map(Link::bytes).sum::<usize>();
+    let before = bytes();
+    sleep(millis(1200)).await;
+    ensure!(bytes() == before, "a waiter polls");
+    Ok(())
+}
+
+/// The holder's `ttl` is long enough to tell noticing from merely running out of time.
+async fn force_removes_every_holder_as_declared(lab: Lab) -> Result<()> {
+    let mut settings = lab.brief_settings();
+    settings.ttl *= 2;
+    let a = lab.tapped(lab.url(), settings).await?;
+    let [b, c] = lab.steady().await?;
+    let mut old = Seat::take_all(&a).await?;
+    if !lab.guarantees().forces_unlock {
+        for seat in Seat::ALL {
+            let forced = c.force_unlock_of(seat.kind(), seat.name).await;
+            fails_as(ErrorKind::Unsupported, forced)?;
+        }
+        return unlock_all(old).await;
+    }
+    old.push(Role::Reader.on("read").take(&a).await?);
+    old.push(Role::Permits(1).on("permits").take(&a).await?);
+    let waiters = queue_rivals(&lab, &b).await?;
+    for seat in Seat::ALL {
+        ensure!(!c.force_unlock(seat.name).await?, "a mutex is {seat:?}");
+        ensure!(!c.force_unlock_of(seat.kind(), "free").await?);
+        ensure!(c.force_unlock_of(seat.kind(), seat.name).await?);
+    }
+    let new = all_granted(waiters).await?;
+    let lost = join_all(old.iter().map(Seated::lost));
+    within(a.ttl() / 3 + ALLOWANCE, "every holder is told", lost).await?;
+    for guard in old {
+        fails_as(ErrorKind::Lost, guard.unlock().await)?;
+    }
+    unlock_all(new).await
+}
+
+async fn each_kind_has_names_of_its_own(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let _mutexes = a
+        .try_lock_all(["x", "x~rw", "x~semaphore", "x~election"])
+        .await?;
+    let roles = [Role::Writer, Role::Permits(CAPACITY), Role::Candidate];
+    let mut guards = Vec::new();
+    for (role, client) in roles.into_iter().zip([&b, &a, &b]) {
+        let taken = role.on("x").try_take(client).await;
+        guards.push(taken.with_context(|| format!("{role:?} shares a name with another kind"))?);
+    }
+    for (role, guard) in roles.into_iter().zip(guards) {
+        fails_as(ErrorKind::Busy, role.on("x").try_take(&a).await)?;
+        guard.unlock().await?;
+        ensure!(!b.status_of(role.on("x").kind(), "x").await?.held);
+    }
+    fails_as(ErrorKind::Busy, b.try_lock("x").await)
+}
+
+async fn awkward_names_are_distinct_locks(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let short = [
+        "a", "A", "a/b", "a\0b", "..", "}{", "'\"\\\n", "a~rw", "a:0",
+    ];
+    let long = [
+        "n".repeat(50),
+        "n".repeat(512),
+        "n".repeat(511) + "m",
+        "🔒".repeat(128),
+    ];
+    let mut names: Vec<_> = short.map(str::to_owned).into_iter().chain(long).collect();
+    names.sort();
+    for role in [Role::Writer, Role::Permits(2), Role::Candidate] {
+        let mut guards = Vec::new();
+        for (name, client) in names.iter().zip([&a, &b].into_iter().cycle()) {
+            guards.push(role.on(name).try_take(client).await?);
+        }
+        for (name, other) in names.iter().zip([&b, &a].into_iter().cycle()) {
+            let tried = role.on(name).rival().try_take(other).await;
+            fails_as(ErrorKind::Busy, tried).with_context(|| format!("{role:?} of {name:?}"))?;
+        }
+        if lab.guarantees().lists_names {
+            let listed = a.list().await?;
+            let found = listed.iter().map(|status| (&status.name, status.kind));
+            let expected = names.iter().map(|name| (name, role.on(name).kind()));
+            ensure!(found.eq(expected), "the list is {listed:?}");
+        }
+        unlock_all(guards).await?;
+    }
+    Ok(())
+}
+
+/// Whether the next holder waited, or found the name idle.
+async fn tokens_rise_from_holder_to_holder(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let tokens = |guards: &[Seated]| guards.iter().map(Seated::token).collect::<Vec<_>>();
+    let first = Seat::take_all(&a).await?;
+    let mut rounds = vec![tokens(&first)];
+    let waiters = queue_rivals(&lab, &b).await?;
+    unlock_all(first).await?;
+    let second = all_granted(waiters).await?;
+    rounds.push(tokens(&second));
+    unlock_all(second).await?;
+    rounds.push(tokens(&Seat::take_all(&a).await?));
+    for (index, seat) in Seat::ALL.iter().enumerate() {
+        let seen: Vec<_> = rounds.iter().map(|round| round[index]).collect();
+        ensure!(seen.is_sorted_by(|a, b| a < b), "{seat:?} had {seen:?}");
+    }
+    Ok(())
+}
+
+async fn timeout_is_busy_and_leaves_no_claim(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let held = Seat::take_all(&a).await?;
+    expect_all_busy(&b).await?;
+    let waits = Seat::ALL.map(|seat| seat.rival().request(&b, Some(millis(1000)), None));
+    for outcome in promptly("the timeouts", join_all(waits)).await? {
+        fails_as(ErrorKind::Busy, outcome)?;
+    }
+    b.drained().await?;
+    unlock_all(held).await?;
+    unlock_all(promptly("the next grants", Seat::take_all(&a)).await??).await
+}
+
+async fn lease_frees_the_share_while_the_guard_lives(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    let (start, lease) = (Instant::now(), millis(1000));
+    let check = async |seat: Seat<'static>| {
+        let leased = seat.request(&a, None, Some(lease)).await?;
+        let next = promptly("the next grant", seat.rival().take(&b)).await??;
+        ensure!(start.elapsed() >= lease, "{seat:?} ended early");
+        ensure!(!leased.is_held(), "overlap: {seat:?} outlives its lease");
+        Ok(next.unlock().await?)
+    };
+    try_join_all(Seat::ALL.map(check)).await.map(drop)
+}
+
+/// With the name free, held throughout, and released just as the request is dropped.
+async fn request_dropped_at_any_point_leaves_no_claim(lab: Lab) -> Result<()> {
+    let [a, b] = lab.steady().await?;
+    for seat in Seat::ALL {
+        for (polls, micros) in [(1, 0), (1, 3000), (2, 300), (4, 1000)] {
+            for (held, released_first) in [(false, false), (true, false), (true, true)] {
+                let mut holder = match held {
+                    true => Some(seat.rival().take(&b).await?),
+                    false => None,
+                };
+                let mut request = seat.take(&a).map(drop).boxed();
+                advance(&mut request, polls, micros).await;
+                drop(holder.take_if(|_| released_first));
+                drop(request);
+                drop(holder);
+                let free = promptly("the cancelled request has left", seat.rival().take(&b));
+                let when = || format!("{seat:?} after {polls} polls");
+                free.await.with_context(when)??.unlock().await?;
+            }
+        }
+    }
+    a.drained().await
+}
+
+/// The clients live on, so it is not the end of their sessions that cleans up.
+async fn server_forgets_released_names(lab: Lab) -> Result<()> {
+    lab.litter().await?;
+    let [a, b] = lab.brief().await?;
+    let held = Seat::take_all(&a).await?;
+    expect_all_busy(&b).await?;
+    let disagreeing = b.semaphore("permits", CAPACITY + 1).acquire(1).await;
+    fails_as(ErrorKind::InvalidConfig, disagreeing)?;
+    let cancelled = queue_rivals(&lab, &b).await?;
+    let waiters = queue_rivals(&lab, &a).await?;
+    cancelled.iter().for_each(Pending::abort);
+    drop(held);
+    unlock_all(all_granted(waiters).await?).await?;
+    for name in ["led", "unused"] {
+        let mut changes = b.election(name).changes();
+        changes.next().await.context("the stream ended")??;
+        let _ = tokio::time::timeout(millis(50), changes.next()).await;
+    }
+    a.drained().await?;
+    b.drained().await?;
+    expect_no_litter(&lab).await
+}
+
+async fn status_and_list_tell_what_is_declared(lab: Lab) -> Result<()> {
+    let [a, b, c] = lab.steady().await?;
+    let held = Seat::take_all(&a).await?;
+    let _reader = Role::Reader.on("read").take(&b).await?;
+    let _permit = Role::Permits(1).on("permits").take(&b).await?;
+    let _waiters = queue_rivals(&lab, &b).await?;
+    let _mutex = a.lock("led").await?;
+    let usages = [
+        Usage::Read { readers: 2 },
+        Usage::Write,
+        Usage::Read { readers: 1 },
+        Usage::Permits {
+            taken: 3,
+            capacity: CAPACITY,
+            holders: 2,
+        },
+        Usage::Leader {
+            value: "candidate".into(),
+        },
+    ];
+    let mut all = vec![c.status_of(Kind::Mutex, "led").await?];
+    for ((seat, first), usage) in Seat::ALL.into_iter().zip(&held).zip(usages) {
+        let free = c.status_of(seat.kind(), "free").await?;
+        ensure!(!free.held && free.usage.is_none(), "{free:?}");
+        let status = c.status_of(seat.kind(), seat.name).await?;
+        ensure!(status.held && status.kind == seat.kind(), "{status:?}");
+        let is_right = status.usage == Some(usage);
+        ensure!(is_right || status.usage.is_none(), "{status:?}");
+        if lab.guarantees().detailed_status {
+            let (token, holder) = (Some(first.token()), Some(lab.settings().holder()));
+            ensure!(is_right && status.waiters == Some(1), "{status:?}");
+            ensure!(
+                status.token == token && status.holder == holder,
+                "{status:?}"
+            );
+        }
+        all.push(status);
+    }
+    if lab.guarantees().lists_names {
+        all.sort_by_key(|status| (status.name.clone(), status.kind));
+        let listed = c.list().await?;
+        ensure!(listed == all, "the list is {listed:?}");
+    }
+    Ok(())
+}
