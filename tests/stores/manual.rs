@@ -33,11 +33,12 @@ fn check_row(store: &str, url: &str) -> Result<()> {
     Ok(())
 }
 
-fn cells(declared: &Guarantees) -> [String; 5] {
+fn cells(declared: &Guarantees) -> [String; 8] {
     let list = |items: Vec<String>| match items.is_empty() {
         true => "none".to_owned(),
         false => items.join(", "),
     };
+    let either = |holds, yes: &str, no: &str| if holds { yes } else { no }.to_owned();
     let ordered = declared.max_ordered_waiters;
     let exceptions = [
         declared
@@ -60,6 +61,9 @@ fn cells(declared: &Guarantees) -> [String; 5] {
                 .map(ToString::to_string)
                 .collect(),
         ),
+        either(declared.all_kinds, "all", "mutexes"),
+        (declared.max_holders).map_or("no limit".to_owned(), |most| most.to_string()),
+        either(declared.pushes_leader, "push", "polling"),
         list(exceptions.into_iter().flatten().collect()),
     ]
 }
