@@ -3,13 +3,17 @@
 use fencelock_core::store::{Answer, Claim, Request};
 use futures_util::future::join_all;
 
-use crate::batch::{Entry, MAX_TAKEN, Outcome, Step};
+use crate::batch::MAX_TAKEN;
 use crate::connection::Connection;
 use crate::error::{Failure, Reply};
-use crate::keys::Slot;
 use crate::lease::Lease;
 use crate::ledger::Place;
-use crate::{EtcdStore, number};
+use crate::queue::{Company, Standing, standing};
+use crate::step::{Entry, Outcome, Step};
+use crate::{EtcdStore, number, value};
+
+/// How often a try for permits lets itself be overtaken before it takes a place in the queue.
+const MAX_OVERTAKEN: usize = 16;
 
 impl EtcdStore {
     /// Makes the requests on the current lease.
@@ -41,23 +45,24 @@ impl EtcdStore {
 
     fn first_step(&self, request: &Request, lease: &Lease) -> Step<'_> {
         match request {
-            Request::Queue(claim) => Step::Join(self.entry(&self.ledger.enter(claim), lease)),
-            Request::Try(claims) => self.take(&claims[..claims.len().min(MAX_TAKEN)], lease),
+            Request::Queue(claim) => Step::Join(self.entry(claim, lease), Company::of(claim)),
+            Request::Try(claims) => match claims.first().map(|it| (it, Company::of(it))) {
+                Some((claim, Company::Readers)) => Step::TakeAsReader(self.entry(claim, lease)),
+                Some((claim, Company::Permits)) => Step::TakeAsOf(self.entry(claim, lease), 0),
+                _ => self.take(&claims[..claims.len().min(MAX_TAKEN)], lease),
+            },
         }
     }
 
     fn take(&self, claims: &[Claim], lease: &Lease) -> Step<'_> {
-        let entries = claims
-            .iter()
-            .map(|claim| self.entry(&self.ledger.enter(claim), lease));
-        Step::Take(entries.collect())
+        Step::Take(claims.iter().map(|it| self.entry(it, lease)).collect())
     }
 
-    pub(crate) fn entry(&self, slot: &Slot, lease: &Lease) -> Entry<'_> {
+    fn entry(&self, claim: &Claim, lease: &Lease) -> Entry<'_> {
         Entry {
-            queue: self.keys.queue(&slot.name),
-            key: self.keys.key(slot),
-            value: &self.holder,
+            queue: self.keys.queue(&claim.name),
+            key: self.keys.key(&self.ledger.enter(claim)),
+            value: value::encode(claim, &self.holder),
             lease: lease.id,
         }
     }
@@ -75,19 +80,71 @@ impl EtcdStore {
         }
         let first = first?;
         match request {
-            Request::Try(claims) => self.finish_try(claims, first, connection, lease).await,
-            Request::Queue(claim) => {
-                let place = Place {
-                    revision: first.revision,
-                    ahead: first.found.map(|ahead| ahead.into_key_value().0),
-                };
-                self.ledger.set_place(claim, place);
-                Ok(match first.was_free {
-                    true => Answer::Granted(vec![number(first.revision)?], lease.life()),
-                    false => Answer::Queued(lease.life()),
-                })
-            }
+            Request::Queue(claim) => self.joined(claim, &first, lease),
+            Request::Try(claims) => match claims.as_slice() {
+                [claim] if Company::of(claim) == Company::Permits => {
+                    self.try_for_permits(claim, first, connection, lease).await
+                }
+                _ => self.finish_try(claims, first, connection, lease).await,
+            },
         }
+    }
+
+    /// Takes note of a key that was written behind those that the step found.
+    fn joined(&self, claim: &Claim, outcome: &Outcome, lease: &Lease) -> Reply<Answer> {
+        let standing = standing(claim, &outcome.found);
+        let revision = outcome.revision;
+        let ahead = standing.as_ref().ok().and_then(Standing::sole_obstacle);
+        self.ledger.set_place(claim, Place { revision, ahead });
+        Ok(match standing? {
+            Standing::Holds => Answer::Granted(vec![number(revision)?], lease.life()),
+            Standing::Behind(_) => Answer::Queued(lease.life()),
+        })
+    }
+
+    /// The server cannot add up weights. So we do, and write the key on condition that nobody has
+    /// come since: one that did not fit would, however briefly, keep out lighter tries that do.
+    ///
+    /// Others may never stop coming, so in the end the try joins the queue, and leaves it again if
+    /// the room that it saw has just been taken.
+    async fn try_for_permits(
+        &self,
+        claim: &Claim,
+        mut outcome: Outcome,
+        connection: &Connection,
+        lease: &Lease,
+    ) -> Reply<Answer> {
+        let mut overtaken = 0;
+        while !outcome.had_room {
+            let standing = standing(claim, &outcome.found);
+            if standing != Ok(Standing::Holds) {
+                self.ledger.declined(std::slice::from_ref(claim));
+                return standing.map(|_| Answer::Busy);
+            }
+            let entry = self.entry(claim, lease);
+            if overtaken == MAX_OVERTAKEN {
+                let join = Step::Join(entry, Company::Permits);
+                outcome = connection.run_one(&join).await?;
+                break;
+            }
+            let take = Step::TakeAsOf(entry, outcome.revision);
+            outcome = connection.run_one(&take).await?;
+            overtaken += 1;
+        }
+        match self.joined(claim, &outcome, lease)? {
+            Answer::Queued(_) => {
+                self.give_back(std::slice::from_ref(claim), connection)
+                    .await
+            }
+            granted => Ok(granted),
+        }
+    }
+
+    async fn give_back(&self, claims: &[Claim], connection: &Connection) -> Reply<Answer> {
+        let ids = Vec::from_iter(claims.iter().map(|claim| claim.id));
+        let deleted = self.delete(connection, &ids).await;
+        deleted.into_iter().collect::<Reply<Vec<_>>>()?;
+        Ok(Answer::Busy)
     }
 
     /// A try of more names than one transaction holds takes them in parts, in their sorted order,
@@ -106,13 +163,10 @@ impl EtcdStore {
                 Some(outcome) => outcome,
                 None => connection.run_one(&self.take(part, lease)).await?,
             };
-            if !outcome.was_free {
+            if !outcome.had_room {
                 let (taken, untaken) = claims.split_at(revisions.len());
                 self.ledger.declined(untaken);
-                let taken = Vec::from_iter(taken.iter().map(|claim| claim.id));
-                let given_back = self.delete(connection, &taken).await;
-                given_back.into_iter().collect::<Reply<Vec<_>>>()?;
-                return Ok(Answer::Busy);
+                return self.give_back(taken, connection).await;
             }
             revisions.resize(revisions.len() + part.len(), outcome.revision);
         }

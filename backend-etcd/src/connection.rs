@@ -15,7 +15,7 @@ use crate::error::{Failure, Reply};
 use crate::keys::Keys;
 use crate::locked;
 use crate::tls::Probe;
-use crate::watches::{Watch, Watches};
+use crate::watches::{Interest, Watch, Watches};
 
 /// Large, because etcd walks its index to the end of the range for every page.
 const SCAN_PAGE: i64 = 10_000;
@@ -230,9 +230,9 @@ impl Connection {
         }
     }
 
-    /// Resolves when the member is watching for `key` to be deleted.
-    pub(crate) async fn watch(&self, key: Vec<u8>) -> Reply<Watch> {
-        self.call(|client| self.watches.add(client, key)).await
+    /// Resolves when the member has begun to watch.
+    pub(crate) async fn watch(&self, interest: Interest) -> Reply<Watch> {
+        self.call(|client| self.watches.add(client, interest)).await
     }
 
     pub(crate) async fn keep_alive(&self, lease: i64) -> Reply<()> {

@@ -6,7 +6,8 @@
 //!
 //! A key is used again only after its put and its delete were both answered, so that no request
 //! for it can be under way. At any doubt the client starts a new epoch, and never again gives out
-//! a key of the old one. So a stray key can be deleted at any time, however late.
+//! a key of the old one. So a stray key can be deleted at any time, however late. A move or a
+//! downgrade can outlast its claim, and so names the key's create revision.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -22,7 +23,7 @@ use crate::locked;
 pub(crate) struct Place {
     /// The create revision of its key.
     pub(crate) revision: i64,
-    /// The key that was last seen just ahead of it, if any.
+    /// The key that was last seen in its way, if there was just one.
     pub(crate) ahead: Option<Vec<u8>>,
 }
 

@@ -4,51 +4,56 @@
 //! the lowest create revision holds the lock, that revision is its rising number, and each waiter
 //! watches the key just ahead of its own. `etcdctl lock` and Go's `concurrency.Mutex` follow the
 //! same recipe, so they and fencelock exclude each other.
+//!
+//! The other kinds of lock keep a share in each key's value. A claim holds when its share fits
+//! beside those of all keys with lower create revisions.
 
 mod acquire;
 mod batch;
 mod config;
 mod connection;
 mod error;
+mod inspect;
 mod keys;
 mod lease;
 mod ledger;
+mod queue;
 mod renew;
+mod step;
 mod tls;
+mod value;
 mod wait;
 mod warnings;
 mod watches;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use etcd_client::KeyValue;
 use fencelock_core::store::{
     Answer, Claim, ClaimId, Inspection, Moment, Name, Released, Renewed, Request, Settings,
     StoreUrl, Waited, async_trait,
 };
-use fencelock_core::{Guarantees, Holder, Result, Store};
+use fencelock_core::{Guarantees, Result, Store};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::batch::{Outcome, Step};
 use crate::config::Config;
 use crate::connection::{Connection, Members};
 use crate::error::{Failure, Reply};
-use crate::keys::{Keys, LockKey};
+use crate::keys::Keys;
 use crate::lease::{CurrentLease, Lease};
 use crate::ledger::{Ledger, Release};
+use crate::step::Step;
 
 /// One client of an etcd cluster, version 3.4 or later.
 pub struct EtcdStore {
     description: String,
     settings: Settings,
     keys: Keys,
-    /// The value of every key.
+    /// This process, as every key's value names it.
     holder: String,
     members: Members,
     lease: CurrentLease,
@@ -119,24 +124,6 @@ impl EtcdStore {
         };
         releases.into_iter().map(finish).collect()
     }
-
-    fn as_lock(&self, key: &KeyValue) -> Option<LockKey> {
-        self.keys.parse(key.key(), key.lease())
-    }
-
-    /// Any key at the head keeps others out, whoever wrote it.
-    fn inspection(&self, queue: &Outcome) -> Inspection {
-        let mut inspection = Inspection::default();
-        inspection.held = queue.found.is_some();
-        inspection.waiters = usize::try_from(queue.count.max(1) - 1).ok();
-        if let Some(head) = &queue.found
-            && let Some(LockKey::Fencelock(_)) = self.as_lock(head)
-        {
-            inspection.number = number(head.create_revision()).ok();
-            inspection.holder = Holder::decode(head.value());
-        }
-        inspection
-    }
 }
 
 #[async_trait]
@@ -191,46 +178,37 @@ impl Store for EtcdStore {
         }
     }
 
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        if let Some((slot, place)) = self.ledger.place(claim) {
+            let step = Step::Rewrite {
+                key: self.keys.key(&slot),
+                revision: place.revision,
+                value: value::encode(claim, &self.holder),
+            };
+            self.members.connection().run_one(&step).await?;
+        }
+        Ok(())
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        let connection = self.members.connection();
+        tokio::select! {
+            biased;
+            changed = self.new_head(&connection, name, seen) => Ok(changed?),
+            () = connection.abandoned() => Ok(()),
+        }
+    }
+
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
-        let step = Step::Head(self.keys.queue(name));
-        Ok(self.inspection(&self.members.connection().run_one(&step).await?))
+        Ok(self.describe_name(name).await?)
     }
 
     async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
-        let connection = self.members.connection();
-        let mut names = BTreeSet::new();
-        let scan = connection.scan(&self.keys, |key, lease| {
-            names.extend(self.keys.parse(key, lease).map(LockKey::into_name));
-        });
-        scan.await?;
-        let steps: Vec<_> = (names.iter())
-            .map(|name| Step::Head(self.keys.queue(name)))
-            .collect();
-        let mut held = Vec::new();
-        for (name, queue) in names.into_iter().zip(connection.run(&steps).await) {
-            let queue = queue?;
-            if (queue.found.as_ref()).is_some_and(|head| self.as_lock(head).is_some()) {
-                held.push((name, self.inspection(&queue)));
-            }
-        }
-        Ok(held)
+        Ok(self.held_names().await?)
     }
 
     async fn force(&self, name: &Name) -> Result<bool> {
-        let connection = self.members.connection();
-        let step = Step::Head(self.keys.queue(name));
-        let Some(head) = connection.run_one(&step).await?.found else {
-            return Ok(false);
-        };
-        if self.as_lock(&head).is_none() {
-            let key = String::from_utf8_lossy(head.key());
-            tracing::warn!(?name, ?key, "a key that is not a lock blocks this name");
-            return Ok(false);
-        }
-        // By now the holder may have left, and rejoined the queue under the same key.
-        let key = String::from_utf8_lossy(head.key()).into_owned();
-        let step = Step::Delete(key, Some(head.create_revision()));
-        Ok(connection.run_one(&step).await?.count > 0)
+        Ok(self.remove_holders(name).await?)
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use fencelock_core::store::{Claim, Renewed};
 
 use crate::EtcdStore;
-use crate::batch::Step;
 use crate::connection::Connection;
 use crate::error::{Failure, Reply};
 use crate::keys::{LockKey, Slot};
 use crate::lease::Lease;
+use crate::step::Step;
 
 /// A claim's key and its create revision.
 type Placed<'a> = (&'a Slot, i64);
@@ -74,7 +74,10 @@ impl EtcdStore {
         let mut living = Vec::new();
         for (index, (key, read)) in keys.iter().zip(connection.run(&finds).await).enumerate() {
             verdicts.push(read.map(|read| {
-                let found = read.found.filter(|found| found.create_revision() == key.1);
+                let found = read
+                    .found
+                    .first()
+                    .filter(|found| found.create_revision() == key.1);
                 living.extend(found.map(|found| (index, found.lease())));
                 Renewed::Gone
             }));
@@ -93,9 +96,10 @@ impl EtcdStore {
         };
         living.retain(|&(_, from)| from != lease.id);
         let moves = Vec::from_iter(living.iter().map(|&(index, from)| Step::Move {
-            entry: self.entry(keys[index].0, &lease),
+            key: self.keys.key(keys[index].0),
             revision: keys[index].1,
             from,
+            to: lease.id,
         }));
         for (&(index, _), moved) in living.iter().zip(connection.run(&moves).await) {
             verdicts[index] = match moved {

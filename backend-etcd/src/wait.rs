@@ -1,22 +1,22 @@
-//! Follows a claim to the head of its queue.
+//! Follows a claim until it holds its lock.
 
 use etcd_client::{GetOptions, Txn, TxnOp, TxnOpResponse};
 use fencelock_core::store::{Claim, Waited};
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 
-use crate::batch::last_in_queue;
 use crate::connection::Connection;
 use crate::error::{Failure, Reply};
 use crate::keys::Slot;
 use crate::ledger::Place;
+use crate::queue::{Company, Standing, standing};
+use crate::watches::{Interest, Watch};
 use crate::{EtcdStore, number};
 
-/// What one read showed of a claim and its queue.
-#[derive(PartialEq, Eq)]
-enum Standing {
-    Head,
-    Behind(Vec<u8>),
-    Gone,
-}
+/// A waiter with more keys than this in its way watches its whole queue, and so is sent every
+/// deletion there.
+const MAX_WATCHED: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Read {
@@ -31,33 +31,27 @@ impl EtcdStore {
         let Some((slot, Place { revision, ahead })) = self.ledger.place(claim) else {
             return Ok(Waited::Gone);
         };
-        let look = |read| self.standing(connection, &slot, revision, read);
-        let mut standing = match ahead {
-            Some(ahead) => Standing::Behind(ahead),
+        let look = |read| self.look(connection, claim, &slot, revision, read);
+        let mut seen = match ahead {
+            Some(ahead) => Some(Standing::Behind(vec![ahead])),
             None => look(Read::Linearizable).await?,
         };
         let mut refused = false;
         loop {
-            let ahead = match &standing {
-                Standing::Head => return Ok(Waited::Granted(number(revision)?)),
-                Standing::Gone => return Ok(Waited::Gone),
-                Standing::Behind(ahead) => ahead.clone(),
+            let obstacles = match &seen {
+                None => return Ok(Waited::Gone),
+                Some(Standing::Holds) => return Ok(Waited::Granted(number(revision)?)),
+                Some(Standing::Behind(keys)) => keys.clone(),
             };
-            let place = Place {
-                revision,
-                ahead: Some(ahead.clone()),
-            };
-            self.ledger.set_place(claim, place);
-            let watches = tokio::try_join!(
-                connection.watch(ahead),
-                connection.watch(self.keys.key(&slot).into()),
-            );
-            let (mut theirs, mut ours) = match watches {
+            let ahead = seen.as_ref().and_then(Standing::sole_obstacle);
+            self.ledger.set_place(claim, Place { revision, ahead });
+            let interests = self.interests(claim, &slot, obstacles).into_iter();
+            let mut watches = match try_join_all(interests.map(|it| connection.watch(it))).await {
                 // etcd 3.4 refuses an expired token in the same words as a missing privilege.
                 // A read of the same keys gets a new token, or is denied too.
                 Err(Failure::WatchRefused(_)) if !refused => {
                     refused = true;
-                    standing = look(Read::Linearizable).await?;
+                    seen = look(Read::Linearizable).await?;
                     continue;
                 }
                 watches => watches?,
@@ -65,39 +59,55 @@ impl EtcdStore {
             refused = false;
             // The watches say nothing of what happened before they began.
             let watched = look(Read::Linearizable).await?;
-            if watched != standing {
-                standing = watched;
+            if watched != seen {
+                seen = watched;
                 continue;
             }
-            tokio::select! {
-                fired = theirs.fired() => fired?,
-                fired = ours.fired() => fired?,
-            }
-            // No key can get ahead of ours, so a claim that was once at the head stays there for
-            // as long as it lives. The member that sent the event can therefore grant without a
+            let mut events = FuturesUnordered::from_iter(watches.iter_mut().map(Watch::fired));
+            events.next().await.transpose()?;
+            // What is ahead of our key can only shrink, so a claim that once held goes on holding
+            // for as long as it lives. The member that sent the event can therefore grant without a
             // quorum, which would queue behind the disk write of the last holder's next request.
-            standing = match look(Read::Local).await? {
-                Standing::Head => Standing::Head,
+            seen = match look(Read::Local).await? {
+                Some(Standing::Holds) => Some(Standing::Holds),
                 _ => look(Read::Linearizable).await?,
             };
         }
     }
 
-    /// Reads the claim's key and the one ahead of it at one revision. An empty queue alone would
-    /// prove nothing: our own key may have expired too, and another client may hold the lock.
-    async fn standing(
+    /// What can end a claim's wait behind these keys.
+    fn interests(&self, claim: &Claim, slot: &Slot, obstacles: Vec<Vec<u8>>) -> Vec<Interest> {
+        let mut interests = vec![Interest::Deletion(self.keys.key(slot).into())];
+        let keys = obstacles.into_iter();
+        match Company::of(claim) {
+            Company::Readers => interests.extend(keys.map(Interest::Change)),
+            _ if keys.len() <= MAX_WATCHED => interests.extend(keys.map(Interest::Deletion)),
+            _ => interests.push(Interest::DeletionAmong {
+                queue: self.keys.queue(&slot.name),
+                keys: keys.collect(),
+            }),
+        }
+        interests
+    }
+
+    /// Reads the claim's key and those ahead of it at one revision, and gives `None` if it is gone.
+    /// An empty queue alone would prove nothing: our own key may have expired too, and another
+    /// client may hold the lock.
+    async fn look(
         &self,
         connection: &Connection,
+        claim: &Claim,
         slot: &Slot,
         revision: i64,
         read: Read,
-    ) -> Reply<Standing> {
+    ) -> Reply<Option<Standing>> {
         let get = |key: String, options: GetOptions| match read {
             Read::Linearizable => TxnOp::get(key, Some(options)),
             Read::Local => TxnOp::get(key, Some(options.with_serializable())),
         };
         // A first key has revision 2, so this bound is never the 0 that means "none".
-        let earlier = last_in_queue().with_max_create_revision(revision.saturating_sub(1));
+        let earlier =
+            (Company::of(claim).view()).with_max_create_revision(revision.saturating_sub(1));
         let txn = Txn::new().and_then([
             get(self.keys.key(slot), GetOptions::new().with_keys_only()),
             get(self.keys.queue(&slot.name), earlier),
@@ -107,10 +117,6 @@ impl EtcdStore {
             return Err(Failure::malformed());
         };
         let lives = (ours.kvs().first()).is_some_and(|key| key.create_revision() == revision);
-        Ok(match ahead.kvs().first() {
-            _ if !lives => Standing::Gone,
-            Some(ahead) => Standing::Behind(ahead.key().to_vec()),
-            None => Standing::Head,
-        })
+        lives.then(|| standing(claim, ahead.kvs())).transpose()
     }
 }

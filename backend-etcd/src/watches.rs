@@ -1,10 +1,10 @@
 //! All of a connection's watches, on one stream.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Mutex;
 
 use etcd_client::{
-    Client, WatchClient, WatchFilterType, WatchOptions, WatchRequestSender, WatchResponse,
+    Client, Event, WatchClient, WatchFilterType, WatchOptions, WatchRequestSender, WatchResponse,
     WatchResponseStream,
 };
 use tokio::sync::{mpsc, oneshot};
@@ -31,7 +31,42 @@ impl Drop for Task {
     }
 }
 
-/// A watch for the deletion of one key. Dropping it cancels it on the server.
+/// What a watch waits for.
+pub(crate) enum Interest {
+    /// This key is deleted.
+    Deletion(Vec<u8>),
+    /// This key is deleted or written.
+    Change(Vec<u8>),
+    /// One of these keys, which are in this queue, is deleted.
+    DeletionAmong {
+        queue: String,
+        keys: HashSet<Vec<u8>>,
+    },
+    /// A key in this queue is written.
+    Arrival(String),
+}
+
+impl Interest {
+    fn request(&self) -> (Vec<u8>, Option<WatchOptions>) {
+        let without = |filter| WatchOptions::new().with_filters([filter]);
+        let under = |queue: &str, filter| (queue.into(), Some(without(filter).with_prefix()));
+        match self {
+            Self::Deletion(key) => (key.clone(), Some(without(WatchFilterType::NoPut))),
+            Self::Change(key) => (key.clone(), None),
+            Self::DeletionAmong { queue, .. } => under(queue, WatchFilterType::NoPut),
+            Self::Arrival(queue) => under(queue, WatchFilterType::NoDelete),
+        }
+    }
+
+    fn is_met_by(&self, event: &Event) -> bool {
+        match (self, event.kv()) {
+            (Self::DeletionAmong { keys, .. }, Some(deleted)) => keys.contains(deleted.key()),
+            _ => true,
+        }
+    }
+}
+
+/// A watch that the server has confirmed. Dropping it cancels it on the server.
 pub(crate) struct Watch {
     id: i64,
     fired: oneshot::Receiver<Reply<()>>,
@@ -39,12 +74,13 @@ pub(crate) struct Watch {
 }
 
 enum Command {
-    Add(Vec<u8>, Pending),
+    Add(Pending),
     Cancel(i64),
 }
 
 /// A watch that the server has yet to confirm.
 struct Pending {
+    interest: Interest,
     created: oneshot::Sender<Reply<Watch>>,
     commands: mpsc::UnboundedSender<Command>,
 }
@@ -53,7 +89,7 @@ impl Watches {
     /// Watches from the member's present revision, so only a read that follows can tell whether
     /// the key is still there. A watch from an earlier revision would wait up to 100 ms for the
     /// server's catch-up loop, and would lose a deletion at the revision of a compaction.
-    pub(crate) async fn add(&self, client: &Client, key: Vec<u8>) -> Reply<Watch> {
+    pub(crate) async fn add(&self, client: &Client, interest: Interest) -> Reply<Watch> {
         let commands = {
             let mut slot = locked(&self.task);
             slot.take_if(|task| task.commands.is_closed());
@@ -66,17 +102,18 @@ impl Watches {
         };
         let (created, answer) = oneshot::channel();
         let pending = Pending {
+            interest,
             created,
             commands: commands.clone(),
         };
         // If the task has just ended, this drops `created`, which is reported below.
-        let _ = commands.send(Command::Add(key, pending));
+        let _ = commands.send(Command::Add(pending));
         answer.await.unwrap_or_else(|_| Err(ended()))
     }
 }
 
 impl Watch {
-    /// Resolves when the key was deleted, or may have been. Use a watch no further after that.
+    /// Resolves when what it waits for has happened, or may have. Use a watch no further after that.
     pub(crate) async fn fired(&mut self) -> Reply<()> {
         (&mut self.fired).await.unwrap_or_else(|_| Err(ended()))
     }
@@ -93,16 +130,12 @@ fn ended() -> Failure {
     Failure::Outage("the watch stream ended".into())
 }
 
-fn deletions() -> Option<WatchOptions> {
-    Some(WatchOptions::new().with_filters([WatchFilterType::NoPut]))
-}
-
 /// Who is waiting for what from the stream.
 #[derive(Default)]
 struct Listeners {
     /// The server confirms watches in the order in which they were asked for.
     pending: VecDeque<Pending>,
-    active: HashMap<i64, oneshot::Sender<Reply<()>>>,
+    active: HashMap<i64, (Interest, oneshot::Sender<Reply<()>>)>,
 }
 
 impl Listeners {
@@ -111,23 +144,30 @@ impl Listeners {
         if response.created() && response.canceled() {
             // A stream keeps the token that it was opened with, so once that has expired it
             // takes no more watches. Those that it has are woken, and begin again on a new one.
-            for (_, fire) in self.active.drain() {
+            for (_, (_, fire)) in self.active.drain() {
                 let _ = fire.send(Ok(()));
             }
             return Err(Failure::WatchRefused(response.cancel_reason().into()));
         } else if response.created() {
-            let Pending { created, commands } = self.next_pending()?;
+            let Pending {
+                interest,
+                created,
+                commands,
+            } = self.next_pending()?;
             let (fire, fired) = oneshot::channel();
-            self.active.insert(id, fire);
+            self.active.insert(id, (interest, fire));
             // If the caller has gone, this drops the watch, and so cancels it.
             let _ = created.send(Ok(Watch {
                 id,
                 fired,
                 commands,
             }));
-        } else if response.canceled() || !response.events().is_empty() {
+        } else if let Some((interest, _)) = self.active.get(&id) {
+            let is_met = (response.events().iter()).any(|event| interest.is_met_by(event));
             // A watch that a compaction overtook is cancelled, and may have missed its event.
-            if let Some(fire) = self.active.remove(&id) {
+            if (is_met || response.canceled())
+                && let Some((_, fire)) = self.active.remove(&id)
+            {
                 let _ = fire.send(Ok(()));
             }
         }
@@ -142,20 +182,21 @@ impl Listeners {
         for pending in self.pending.drain(..) {
             let _ = pending.created.send(Err(failure.clone()));
         }
-        for (_, fire) in self.active.drain() {
+        for (_, (_, fire)) in self.active.drain() {
             let _ = fire.send(Err(failure.clone()));
         }
     }
 }
 
 async fn serve(mut client: WatchClient, mut inbox: mpsc::UnboundedReceiver<Command>) {
-    let Some(Command::Add(key, first)) = inbox.recv().await else {
+    let Some(Command::Add(first)) = inbox.recv().await else {
         return;
     };
+    let (key, options) = first.interest.request();
     let listeners = Mutex::new(Listeners::default());
     locked(&listeners).pending.push_back(first);
     let stream = async {
-        let (requests, responses) = client.watch(key, deletions()).await?.split();
+        let (requests, responses) = client.watch(key, options).await?.split();
         // The server stops reading while its answers go unread, so neither may wait for the other.
         tokio::select! {
             outcome = write(requests, &mut inbox, &listeners) => outcome,
@@ -166,7 +207,7 @@ async fn serve(mut client: WatchClient, mut inbox: mpsc::UnboundedReceiver<Comma
         inbox.close();
         let mut listeners = locked(&listeners);
         while let Ok(command) = inbox.try_recv() {
-            if let Command::Add(_, pending) = command {
+            if let Command::Add(pending) = command {
                 listeners.pending.push_back(pending);
             }
         }
@@ -181,9 +222,10 @@ async fn write(
 ) -> Reply<()> {
     while let Some(command) = inbox.recv().await {
         match command {
-            Command::Add(key, pending) => {
+            Command::Add(pending) => {
+                let (key, options) = pending.interest.request();
                 locked(listeners).pending.push_back(pending);
-                requests.watch(key, deletions()).await?;
+                requests.watch(key, options).await?;
             }
             Command::Cancel(id) => {
                 locked(listeners).active.remove(&id);

@@ -1,6 +1,7 @@
 //! The conformance suite on a real etcd, and a case for each trap that only etcd has.
 
 mod cluster;
+mod kinds;
 mod leases;
 mod members;
 mod neighbours;
@@ -46,6 +47,16 @@ fn main() -> ExitCode {
     );
     let single = with_cases!(
         target("etcd", source(Kind::Etcd)),
+        kinds::shares_and_values_are_stored_as_documented,
+        kinds::move_to_a_new_lease_keeps_shares_and_values,
+        kinds::downgrade_leaves_a_key_on_the_lease_that_it_has,
+        kinds::late_downgrade_leaves_the_next_writer_on_its_key_alone,
+        kinds::busy_tries_of_every_kind_write_nothing,
+        kinds::batch_of_readers_tries_gives_each_its_own_answer,
+        kinds::heavy_tries_that_lose_keep_no_light_one_out,
+        kinds::try_for_permits_wins_while_others_keep_coming,
+        kinds::key_without_a_share_takes_everything,
+        kinds::waiter_behind_many_holders_needs_two_watches,
         leases::ttl_in_force_is_whole_seconds_and_the_servers_minimum,
         leases::renewal_without_claims_keeps_the_lease,
         leases::life_counts_from_the_sending_of_the_last_keep_alive,

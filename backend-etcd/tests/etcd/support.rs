@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use etcd_client::{
     Certificate, Client, ConnectOptions, GetOptions, Identity, KeyValue, TlsOptions,
 };
+use fencelock_conformance::eventually;
 use fencelock_core::store::{
     Answer, Claim, ClaimId, Name, Namespace, Renewed, Request, StoreUrl, Tls,
 };
@@ -78,6 +79,19 @@ pub(crate) async fn metric(server: &Server, name: &str) -> Result<f64> {
     Ok(value
         .with_context(|| format!("no metric {name}"))?
         .parse()?)
+}
+
+pub(crate) async fn watches_reach(server: &Server, count: f64) -> Result<()> {
+    eventually(&format!("{count} watches"), || async {
+        Ok(metric(server, "etcd_debugging_mvcc_watcher_total").await? == count)
+    })
+    .await
+}
+
+/// Each transaction that writes takes one revision.
+pub(crate) async fn revision(etcd: &mut Client) -> Result<i64> {
+    let read = etcd.get("any", None).await?;
+    Ok(read.header().context("no header")?.revision())
 }
 
 pub(crate) fn claim(name: &str) -> Result<Claim> {

@@ -1,7 +1,6 @@
 //! How requests are packed, and what the server's limits do to them.
 
 use anyhow::{Context, Result, bail, ensure};
-use etcd_client::Client;
 use fencelock_conformance::Lab;
 use fencelock_core::store::{Answer, Claim, Released, Renewed, Request};
 use fencelock_core::{ErrorKind, Store};
@@ -9,12 +8,6 @@ use fencelock_etcd::EtcdStore;
 use futures_util::future::join_all;
 
 use crate::support::*;
-
-/// Each transaction that writes takes one revision.
-async fn revision(etcd: &mut Client) -> Result<i64> {
-    let read = etcd.get("any", None).await?;
-    Ok(read.header().context("no header")?.revision())
-}
 
 fn claims(count: usize, name: impl Fn(usize) -> String) -> Result<Vec<Claim>> {
     (0..count).map(|n| claim(&name(n))).collect()

@@ -4,11 +4,10 @@ use std::pin::pin;
 
 use anyhow::{Context, Result, bail, ensure};
 use etcd_client::CompactionOptions;
-use fencelock_conformance::{Lab, eventually};
+use fencelock_conformance::Lab;
 use fencelock_core::Store;
 use fencelock_core::store::Waited;
 use fencelock_etcd::EtcdStore;
-use fencelock_testbed::Server;
 use futures_util::future::join_all;
 
 use crate::support::*;
@@ -16,13 +15,6 @@ use crate::support::*;
 async fn two_clients(lab: &Lab) -> Result<(EtcdStore, EtcdStore)> {
     let connect = || EtcdStore::connect(lab.url(), lab.settings());
     Ok(tokio::try_join!(connect(), connect())?)
-}
-
-async fn watches_reach(server: &Server, count: f64) -> Result<()> {
-    eventually(&format!("{count} watches"), || async {
-        Ok(metric(server, "etcd_debugging_mvcc_watcher_total").await? == count)
-    })
-    .await
 }
 
 pub(crate) async fn waiter_whose_key_is_gone_is_not_granted_an_empty_queue(lab: Lab) -> Result<()> {

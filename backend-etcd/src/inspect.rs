@@ -1,0 +1,121 @@
+//! Looks at queues from outside: who holds them, and when that changes.
+
+use std::collections::BTreeSet;
+
+use etcd_client::KeyValue;
+use fencelock_core::Kind;
+use fencelock_core::store::{Inspection, Load, Name};
+
+use crate::connection::Connection;
+use crate::error::Reply;
+use crate::keys::LockKey;
+use crate::step::{Outcome, Step};
+use crate::watches::Interest;
+use crate::{EtcdStore, number, value};
+
+fn is_shared(name: &Name) -> bool {
+    matches!(name.kind(), Kind::ReadWrite | Kind::Semaphore)
+}
+
+/// The keys that hold a name. Any key at the head keeps others out, whoever wrote it.
+fn holders<'a>(name: &Name, queue: &'a Outcome) -> (&'a [KeyValue], Option<Load>) {
+    let shares = (queue.found.iter()).map_while(|key| value::share(key.value()));
+    let load = Load::of(shares).filter(|_| is_shared(name));
+    let count = load.map_or(queue.found.len().min(1), |load| load.holders);
+    (&queue.found[..count], load)
+}
+
+impl EtcdStore {
+    /// Finds at least the holders of a name.
+    fn front(&self, name: &Name) -> Step<'static> {
+        match is_shared(name) {
+            true => Step::Survey(self.keys.queue(name)),
+            false => Step::Head(self.keys.queue(name)),
+        }
+    }
+
+    fn as_lock(&self, key: &KeyValue) -> Option<LockKey> {
+        self.keys.parse(key.key(), key.lease())
+    }
+
+    fn inspection(&self, name: &Name, queue: &Outcome) -> Inspection {
+        let (holders, load) = holders(name, queue);
+        let mut inspection = Inspection::default();
+        (inspection.held, inspection.load) = (!holders.is_empty(), load);
+        let count = usize::try_from(queue.count).ok();
+        inspection.waiters = count.map(|count| count.saturating_sub(holders.len()));
+        if let Some(head) = holders.first()
+            && let Some(LockKey::Fencelock(_)) = self.as_lock(head)
+        {
+            inspection.number = number(head.create_revision()).ok();
+            (inspection.holder, inspection.value) = value::details(name.kind(), head.value());
+        }
+        inspection
+    }
+
+    pub(crate) async fn describe_name(&self, name: &Name) -> Reply<Inspection> {
+        let queue = self.members.connection().run_one(&self.front(name)).await?;
+        Ok(self.inspection(name, &queue))
+    }
+
+    pub(crate) async fn held_names(&self) -> Reply<Vec<(Name, Inspection)>> {
+        let connection = self.members.connection();
+        let mut names = BTreeSet::new();
+        let scan = connection.scan(&self.keys, |key, lease| {
+            names.extend(self.keys.parse(key, lease).map(LockKey::into_name));
+        });
+        scan.await?;
+        let steps = Vec::from_iter(names.iter().map(|name| self.front(name)));
+        let mut held = Vec::new();
+        for (name, queue) in names.into_iter().zip(connection.run(&steps).await) {
+            let queue = queue?;
+            if (queue.found.first()).is_some_and(|head| self.as_lock(head).is_some()) {
+                let inspection = self.inspection(&name, &queue);
+                held.push((name, inspection));
+            }
+        }
+        Ok(held)
+    }
+
+    pub(crate) async fn remove_holders(&self, name: &Name) -> Reply<bool> {
+        let connection = self.members.connection();
+        let queue = connection.run_one(&self.front(name)).await?;
+        let mut steps = Vec::new();
+        for holder in holders(name, &queue).0 {
+            let key = String::from_utf8_lossy(holder.key()).into_owned();
+            match self.as_lock(holder) {
+                // By now the holder may have left, and rejoined the queue under the same key.
+                Some(_) => steps.push(Step::Delete(key, Some(holder.create_revision()))),
+                None => tracing::warn!(?name, ?key, "a key that is not a lock blocks this name"),
+            }
+        }
+        let mut deletions = connection.run(&steps).await.into_iter();
+        deletions.try_fold(false, |any, deletion| Ok(deletion?.count > 0 || any))
+    }
+
+    /// Resolves when the head of a queue may be another than the one with the number `seen`.
+    pub(crate) async fn new_head(
+        &self,
+        connection: &Connection,
+        name: &Name,
+        seen: Option<u64>,
+    ) -> Reply<()> {
+        let step = self.front(name);
+        let before = connection.run_one(&step).await?;
+        if self.inspection(name, &before).number != seen {
+            return Ok(());
+        }
+        let interest = match before.found.first() {
+            Some(head) => Interest::Deletion(head.key().to_vec()),
+            None => Interest::Arrival(self.keys.queue(name)),
+        };
+        let mut watch = connection.watch(interest).await?;
+        // The watch says nothing of what happened before it began.
+        let after = connection.run_one(&step).await?;
+        let head = |queue: &Outcome| queue.found.first().map(KeyValue::create_revision);
+        if head(&after) == head(&before) {
+            watch.fired().await?;
+        }
+        Ok(())
+    }
+}
