@@ -18,6 +18,8 @@ pub(crate) struct Login {
     /// `user:password`.
     secret: Secret,
     acl: [zk::Acl; 1],
+    /// For a writer's claim, whose data a downgrade changes.
+    writable: [zk::Acl; 1],
 }
 
 impl Login {
@@ -39,8 +41,11 @@ impl Login {
         let hash = BASE64_STANDARD.encode(Sha1::digest(secret.expose()));
         let id = zk::AuthId::new(SCHEME, &format!("{user}:{hash}"));
         let rights = Permission::CREATE | Permission::READ | Permission::DELETE;
-        let acl = [zk::Acl::new(rights, id)];
-        Ok(Some(Self { secret, acl }))
+        Ok(Some(Self {
+            secret,
+            acl: [zk::Acl::new(rights, id.clone())],
+            writable: [zk::Acl::new(rights | Permission::WRITE, id)],
+        }))
     }
 
     pub(crate) fn present(&self, connector: zk::Connector) -> zk::Connector {
@@ -54,6 +59,10 @@ impl Login {
 
     pub(crate) fn acls(&self) -> zk::Acls<'_> {
         zk::Acls::new(&self.acl)
+    }
+
+    pub(crate) fn writable_acls(&self) -> zk::Acls<'_> {
+        zk::Acls::new(&self.writable)
     }
 
     pub(crate) fn acl_len(&self) -> usize {

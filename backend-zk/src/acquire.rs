@@ -13,10 +13,11 @@ use zookeeper_client::{self as zk, CreateMode};
 
 use crate::access::Login;
 use crate::error::{malformed, translate, unavailable};
-use crate::keys;
+use crate::job::{Job, Plan, Step};
 use crate::ledger::Node;
 use crate::queue::{self, Standing, Subject, View};
 use crate::session::Session;
+use crate::{entry, keys};
 
 /// The server drops the connection on a request above `jute.maxbuffer`, by default 1 MB.
 const MAX_REQUEST_BYTES: usize = 960 * 1024;
@@ -28,43 +29,9 @@ const CLAIM_OVERHEAD: usize = 192;
 const ROUNDS_TOGETHER: usize = 3;
 const ROUNDS_ALONE: usize = 32;
 
-/// What a transaction does about a lock's node.
-#[derive(Clone, Copy, PartialEq)]
-enum Plan {
-    /// Create it, which fails if it exists.
-    Create,
-    /// Remove it, which fails if it has a claim, and create it anew.
-    Replace,
-    /// Use it, which fails if it does not exist.
-    Join,
-}
-
-/// A claim on its way into the tree.
-struct Step<'a> {
-    claim: &'a Claim,
-    lock: String,
-    plan: Plan,
-}
-
-/// A request on its way to an answer.
-struct Job<'a> {
-    request: &'a Request,
-    steps: Vec<Step<'a>>,
-    /// The most that it adds to a transaction.
-    bytes: usize,
-    /// Its plans follow from a look at the tree, rather than from a guess.
-    surveyed: bool,
-    outcome: Option<Result<Answer>>,
-}
-
-impl Job<'_> {
-    fn is_try(&self) -> bool {
-        matches!(self.request, Request::Try(_))
-    }
-}
-
 /// A claim's node, just created. It has a number if it is known to hold the lock.
-struct Created {
+struct Created<'a> {
+    claim: &'a Claim,
     path: String,
     number: Option<u64>,
 }
@@ -112,19 +79,23 @@ impl Session {
         let crowded = matches!(request, Request::Queue(c) if self.ledger().take_crowd(&c.name));
         let step = |claim: &'a Claim| Step {
             claim,
-            lock: self.config.keys.lock(&claim.name),
+            path: self.config.keys.claim(claim),
             plan: if crowded { Plan::Join } else { Plan::Create },
         };
         let steps: Vec<_> = request.claims().iter().map(step).collect();
         let acls = 2 * self.config.login.as_ref().map_or(0, Login::acl_len);
-        let fixed = keys::CLAIM_LEN + self.config.holder.len() + acls + CLAIM_OVERHEAD;
-        let bytes = steps.iter().map(|step| 3 * step.lock.len() + fixed).sum();
+        let fixed = self.config.holder.len() + acls + CLAIM_OVERHEAD;
+        let size = |step: &Step| {
+            let value = step.claim.value.as_ref().map_or(0, |value| 1 + value.len());
+            2 * step.lock().len() + step.path_len() + value + fixed
+        };
+        let bytes = steps.iter().map(size).sum();
         let admitted = if bytes > MAX_REQUEST_BYTES {
             let cause = "these names do not fit the 1 MB that ZooKeeper takes in one request; \
                          use fewer or shorter ones";
             Err(Error::new(ErrorKind::LimitExceeded, cause))
         } else {
-            let size = |step: &Step| (step.claim.id, step.lock.len() + keys::CLAIM_LEN);
+            let size = |step: &Step| (step.claim.id, step.path_len());
             self.ledger()
                 .reserve(&steps.iter().map(size).collect::<Vec<_>>())
         };
@@ -132,7 +103,7 @@ impl Session {
             request,
             steps,
             bytes,
-            surveyed: false,
+            surveys: 0,
             outcome: admitted.err().map(Err),
         }
     }
@@ -163,16 +134,18 @@ impl Session {
         let &(author, plan) = authors.get(index).ok_or_else(malformed)?;
         match (refusal, &mut *jobs) {
             (zk::Error::NoNode, _) if plan == Plan::Create => self.make_root().await?,
-            (zk::Error::NoNode | zk::Error::NodeExists, [job]) if !job.is_try() => {
+            (zk::Error::NoNode | zk::Error::NodeExists | zk::Error::NotEmpty, [job])
+                if job.is_blind() =>
+            {
                 // A client that locks and unlocks in a tight loop can keep any fixed order of
                 // guesses wrong for ever. A coin is right half of the time.
                 let heads = || RandomState::new().hash_one(()).is_multiple_of(2);
-                let join = if racing { heads() } else { plan != Plan::Join };
+                let join = if racing { heads() } else { plan.creates() };
                 job.steps[0].plan = if join { Plan::Join } else { Plan::Create };
             }
             // The name was free a moment ago, so someone has just claimed it.
             (zk::Error::NodeExists | zk::Error::NotEmpty, jobs)
-                if jobs[author].is_try() && jobs[author].surveyed =>
+                if jobs[author].needs_empty_queues() =>
             {
                 jobs[author].outcome = Some(Ok(Answer::Busy));
             }
@@ -192,48 +165,83 @@ impl Session {
     ) -> Result<(zk::MultiWriter<'c>, Vec<(usize, Plan)>), zk::Error> {
         let config = &self.config;
         let container = config.node(CreateMode::Container);
-        let ephemeral = config.node(CreateMode::EphemeralSequential);
         let (mut writer, mut authors) = (client.new_multi_writer(), Vec::new());
         for (index, job) in jobs.iter().enumerate() {
-            for Step { claim, lock, plan } in &job.steps {
+            for step @ Step { claim, path, plan } in &job.steps {
+                let lock = step.lock();
                 if *plan == Plan::Replace {
                     writer.add_delete(lock, None)?;
                     authors.push((index, *plan));
                 }
-                if *plan != Plan::Join {
+                if plan.creates() {
                     writer.add_create(lock, keys::OURS, &container)?;
                     authors.push((index, *plan));
                 }
-                let path = config.keys.claim(claim);
-                writer.add_create(&path, config.holder.as_bytes(), &ephemeral)?;
+                let data = entry::data(&config.holder, claim);
+                writer.add_create(path, &data, &config.claim_node(claim))?;
                 authors.push((index, *plan));
+                if let Plan::Follow(sequence) = plan {
+                    writer.add_check_version(&format!("{path}{sequence:010}"), -1)?;
+                    authors.push((index, *plan));
+                }
             }
         }
         Ok((writer, authors))
     }
 
-    /// Plans by what is in the tree now. A try that meets a claim ends here, having written
-    /// nothing that could make another try fail.
+    /// Plans by what is in the tree now. A try that does not fit ends here, having written nothing
+    /// that could make another try fail.
     async fn survey(&self, jobs: &mut [&mut Job<'_>]) -> Result<()> {
-        let steps = jobs.iter().flat_map(|job| &job.steps);
-        let locks: Vec<_> = steps.map(|step| Subject::Lock(&step.lock)).collect();
-        let mut views = self.views(&locks).await?.into_iter();
+        let steps = (jobs.iter()).flat_map(|job| job.steps.iter().map(|step| (step, job.is_try())));
+        let steps: Vec<_> = steps.collect();
+        let locks: Vec<_> = steps
+            .iter()
+            .map(|(step, _)| Subject::Lock(step.lock()))
+            .collect();
+        let views = steps.iter().zip(self.views(&locks).await?);
+        let plans: Vec<_> = views
+            .map(|(&(step, is_try), view)| self.plan(step, is_try, view))
+            .collect();
+        let mut plans = join_all(plans).await.into_iter();
         for job in jobs {
-            job.surveyed = true;
-            let is_try = job.is_try();
-            for (step, view) in job.steps.iter_mut().zip(&mut views) {
-                match view {
+            job.surveys += 1;
+            for (step, plan) in job.steps.iter_mut().zip(&mut plans) {
+                match plan {
+                    Ok(Some(plan)) => step.plan = plan,
+                    Ok(None) => job.outcome = Some(Ok(Answer::Busy)),
                     Err(error) => job.outcome = Some(Err(error)),
-                    Ok(view) if !view.exists => step.plan = Plan::Create,
-                    Ok(view) if view.claims.is_empty() && view.disposable => {
-                        step.plan = Plan::Replace;
-                    }
-                    Ok(view) if view.claims.is_empty() || !is_try => step.plan = Plan::Join,
-                    Ok(_) => job.outcome = Some(Ok(Answer::Busy)),
                 }
             }
         }
         Ok(())
+    }
+
+    /// `None` for a try that does not fit.
+    async fn plan(
+        &self,
+        step: &Step<'_>,
+        is_try: bool,
+        view: Result<View>,
+    ) -> Result<Option<Plan>> {
+        let (view, claim) = (view?, step.claim);
+        Ok(if !view.exists {
+            Some(Plan::Create)
+        } else if view.claims.is_empty() && view.disposable {
+            Some(Plan::Replace)
+        } else if !is_try {
+            Some(Plan::Join)
+        } else if self
+            .obstacle(claim, step.lock(), &view.claims)
+            .await?
+            .is_some()
+        {
+            None
+        } else if claim.share.weight() == 1 {
+            // If it is overtaken and does not fit, then nothing behind it would have.
+            Some(Plan::Join)
+        } else {
+            Some(Plan::Follow(view.next))
+        })
     }
 
     /// Creates the chroot and the namespace, as containers that last as long as this session.
@@ -276,28 +284,34 @@ impl Session {
         for step in jobs.iter().flat_map(|job| &job.steps) {
             // In a transaction, ZooKeeper 3.8.0 gives no stat for an ephemeral node. It gives
             // one for a container, which has the same zxid.
-            let container = (step.plan != Plan::Join).then(|| creates.next()).flatten();
+            let container = step.plan.creates().then(|| creates.next()).flatten();
             let number = container.and_then(|(_, stat)| queue::number(&stat));
             let (path, _) = creates.next().ok_or_else(malformed)?;
-            let (alone, id) = (step.plan != Plan::Join, step.claim.id);
+            let (alone, id) = (step.plan.creates(), step.claim.id);
             let node = Node {
                 path: path.clone(),
                 alone,
             };
             self.ledger().locate(id, node, None);
-            created.push(Created { path, number });
+            created.push(Created {
+                claim: step.claim,
+                path,
+                number,
+            });
         }
 
-        let unsure = created.iter().filter(|node| node.number.is_none());
-        let unsure: Vec<_> = unsure.map(|node| Subject::Claim(&node.path)).collect();
-        let mut views = self.views(&unsure).await?.into_iter();
+        let unsure: Vec<_> = created.iter().filter(|n| n.number.is_none()).collect();
+        let subjects: Vec<_> = unsure.iter().map(|n| Subject::Claim(&n.path)).collect();
+        let views = unsure.into_iter().zip(self.views(&subjects).await?);
+        let places: Vec<_> = views.map(|(node, view)| self.place(node, view)).collect();
+        let mut places = join_all(places).await.into_iter();
         let mut created = created.into_iter();
         let mut losers = Vec::new();
         for job in jobs {
-            let standings: Vec<_> = (job.steps.iter().zip(&mut created))
-                .map(|(step, node)| match node.number {
+            let standings: Vec<_> = (created.by_ref().take(job.steps.len()))
+                .map(|node| match node.number {
                     Some(number) => Ok(Some(number)),
-                    None => self.place(step.claim, node.path, views.next().ok_or_else(malformed)??),
+                    None => places.next().ok_or_else(malformed)?,
                 })
                 .collect();
             let numbers = standings.into_iter().collect::<Result<Option<Vec<u64>>>>();
@@ -326,9 +340,10 @@ impl Session {
     }
 
     /// Notes where a new claim stands, and returns its number if it holds the lock.
-    fn place(&self, claim: &Claim, path: String, view: View) -> Result<Option<u64>> {
+    async fn place(&self, node: &Created<'_>, view: Result<View>) -> Result<Option<u64>> {
+        let (claim, path, view) = (node.claim, node.path.clone(), view?);
         let (lock, child) = keys::split(&path);
-        if !keys::is_ordered(child) {
+        if !entry::is_ordered(child) {
             let error = unavailable(format!(
                 "{lock} has used up its 2^31 sequence numbers; they start again once its queue is \
                  empty, unless it is a persistent node, which must then be deleted"
@@ -336,8 +351,8 @@ impl Session {
             self.ledger().locate(claim.id, view.node(path), None);
             return Err(error);
         }
-        let (number, ahead) = match view.standing(&path)? {
-            Standing::Head(number) => (Some(number), None),
+        let (number, ahead) = match self.standing(claim, &path, &view).await? {
+            Standing::Holds(number) => (Some(number), None),
             Standing::Behind(ahead) => (None, Some(ahead)),
             Standing::Gone => return Err(unavailable("the new claim was removed at once")),
         };

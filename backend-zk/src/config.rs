@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use fencelock_core::store::{Host, Settings, StoreUrl};
+use fencelock_core::store::{Claim, Host, Settings, Share, StoreUrl};
 use fencelock_core::{Error, ErrorKind, Result};
 use zookeeper_client as zk;
 
@@ -23,7 +23,7 @@ pub(crate) struct Config {
     /// The chroot is not the client's: it is a part of our paths, so that it is created like the
     /// namespace and counted in every size.
     pub(crate) keys: Keys,
-    /// The data of each of our claims.
+    /// What the data of each of our claims starts with.
     pub(crate) holder: String,
     pub(crate) request_timeout: Duration,
 }
@@ -60,6 +60,15 @@ impl Config {
     /// The options for a new node.
     pub(crate) fn node(&self, mode: zk::CreateMode) -> zk::CreateOptions<'_> {
         mode.with_acls((self.login.as_ref()).map_or(zk::Acls::anyone_all(), Login::acls))
+    }
+
+    /// The options for a claim's node.
+    pub(crate) fn claim_node(&self, claim: &Claim) -> zk::CreateOptions<'_> {
+        let mode = zk::CreateMode::EphemeralSequential;
+        match &self.login {
+            Some(login) if claim.share == Share::WRITE => mode.with_acls(login.writable_acls()),
+            _ => self.node(mode),
+        }
     }
 }
 

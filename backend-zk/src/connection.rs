@@ -116,19 +116,19 @@ impl Connection {
         self.ended().await;
     }
 
-    /// Waits until a watch fires or the connection ends.
-    pub(crate) async fn until_fired(&self, watcher: zk::OneshotWatcher) {
-        let mut fired = pin!(watcher.changed());
-        // The watcher panics if it is polled after the task is dropped. That drop wakes us, and
+    /// Waits for a watcher's event, or with `None` for the connection's end.
+    pub(crate) async fn while_open<T>(&self, event: impl Future<Output = T>) -> Option<T> {
+        let mut event = pin!(event);
+        // A watcher panics if it is polled after the task is dropped. That drop wakes us, and
         // cannot happen during the borrow.
         poll_fn(|context| {
             let ended = self.ended.borrow();
             if *ended {
-                return Poll::Ready(());
+                return Poll::Ready(None);
             }
-            fired.as_mut().poll(context).map(drop)
+            event.as_mut().poll(context).map(Some)
         })
-        .await;
+        .await
     }
 }
 

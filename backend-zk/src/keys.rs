@@ -1,17 +1,13 @@
 //! Where locks live in the tree. All of this is a stored format.
 
-use fencelock_core::store::{Claim, ClaimId, Name, Namespace};
+use fencelock_core::store::{Claim, Name, Namespace};
 use fencelock_core::{Error, ErrorKind, Result};
+
+use crate::entry;
 
 /// The data of a lock's node if fencelock made it, and so may remove it once it is empty. A client
 /// cannot tell a container from a persistent node in any other way.
 pub(crate) const OURS: &[u8] = b"fencelock";
-
-/// What precedes the sequence number. Curator orders a mutex's children by what follows it.
-const MARK: &str = "lock-";
-
-/// What a claim's path adds to its lock's: `/`, the id, `-lock-` and the sequence number.
-pub(crate) const CLAIM_LEN: usize = 1 + 32 + 1 + MARK.len() + 10;
 
 const MAX_CHROOT_LEN: usize = 512;
 
@@ -67,10 +63,10 @@ impl Keys {
 
     /// The node whose children are the claims on `name`.
     pub(crate) fn lock(&self, name: &Name) -> String {
-        match self.reserved().find(|(plain, _)| *plain == name.as_str()) {
-            Some((_, stored)) => format!("{}/{stored}", self.root),
-            None => format!("{}/{}", self.root, name.escaped()),
-        }
+        let escaped = name.escaped();
+        let reserved = self.reserved().find(|(plain, _)| *plain == escaped);
+        let child = reserved.map_or(&*escaped, |(_, stored)| stored);
+        [&self.root, "/", child].concat()
     }
 
     /// The name whose lock is this child of the root, if there is one.
@@ -83,7 +79,7 @@ impl Keys {
 
     /// A claim's path, up to the sequence number that the server appends.
     pub(crate) fn claim(&self, claim: &Claim) -> String {
-        format!("{}/{}-{MARK}", self.lock(&claim.name), claim.id)
+        self.lock(&claim.name) + "/" + &entry::name(claim)
     }
 
     /// The plain names that cannot be a child of the root, and what stands for them.
@@ -103,34 +99,16 @@ pub(crate) fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
-/// The id in the name of a claim that fencelock made.
-pub(crate) fn claim_id(child: &str) -> Option<ClaimId> {
-    ClaimId::parse(child.split_once("-lock-")?.0)
-}
-
-/// The sequence number of a claim, whichever library made it.
-fn sequence(child: &str) -> Option<&str> {
-    let (_, sequence) = child.rsplit_once(MARK)?;
-    (sequence.len() >= 10 && sequence.parse::<i64>().is_ok()).then_some(sequence)
-}
-
-/// Whether a claim's number tells its place. The counter has 31 bits: at its end, it gives the last
-/// number again and again, or negative ones.
-pub(crate) fn is_ordered(child: &str) -> bool {
-    let number = sequence(child).and_then(|text| text.parse().ok());
-    number.is_some_and(|number: i32| (0..i32::MAX).contains(&number))
-}
-
-/// The claims among a lock's children, holder first. Comparing text, as Curator does, makes both
-/// libraries agree on the order even when the numbers are negative.
-pub(crate) fn queue(mut children: Vec<String>) -> Vec<String> {
-    children.retain(|child| sequence(child).is_some());
-    children.sort_by_cached_key(|child| sequence(child).map(str::to_owned));
-    children
+/// Whether this is the path of a mutex. Only the other kinds have a `~` in their escaped name.
+pub(crate) fn is_mutex(lock: &str) -> bool {
+    !split(lock).1.contains('~')
 }
 
 #[cfg(test)]
 mod tests {
+    use fencelock_core::Kind;
+    use fencelock_core::store::ClaimId;
+
     use super::*;
 
     const ID: &str = "000102030405060708090a0b0c0d0e0f";
@@ -170,8 +148,6 @@ mod tests {
         let claim = Claim::new(Name::new("a").unwrap(), ClaimId::parse(ID).unwrap());
         let path = keys.claim(&claim) + "0000000007";
         assert_eq!(path, format!("/n/a/{ID}-lock-0000000007"));
-        assert_eq!(path.len(), "/n/a".len() + CLAIM_LEN);
-        assert_eq!(claim_id(split(&path).1), Some(claim.id));
         assert_eq!(keys.pin(0x1f), "/n/@1f");
         assert_eq!(OURS, b"fencelock");
     }
@@ -204,29 +180,18 @@ mod tests {
     }
 
     #[test]
-    fn queue_has_every_librarys_claims_in_order_and_nothing_else() {
-        let children = [
-            "a-lock-0000000010",
-            "lock-1",
-            "_c_z-lock-0000000002",
-            "data",
-        ];
-        assert_eq!(
-            queue(children.map(String::from).into()),
-            ["_c_z-lock-0000000002", "a-lock-0000000010"]
-        );
-    }
-
-    #[test]
-    fn numbers_at_the_end_of_the_counter_tell_no_place() {
-        assert!(is_ordered("a-lock-0000000000"));
-        assert!(is_ordered("a-lock-2147483646"));
-        for child in [
-            "a-lock-2147483647",
-            "a-lock--2147483648",
-            "a-lock--000000001",
+    fn other_kinds_match_the_stored_format() {
+        let keys = keys("/~", "n").unwrap();
+        for (kind, path) in [
+            (Kind::Mutex, "/~/n/%2E"),
+            (Kind::ReadWrite, "/~/n/.~rw"),
+            (Kind::Semaphore, "/~/n/.~semaphore"),
+            (Kind::Election, "/~/n/.~election"),
         ] {
-            assert!(!is_ordered(child), "{child}");
+            let name = Name::new(".").unwrap().with_kind(kind);
+            assert_eq!(keys.lock(&name), path);
+            assert_eq!(keys.name(split(path).1), Some(name));
+            assert_eq!(is_mutex(path), kind == Kind::Mutex);
         }
     }
 }

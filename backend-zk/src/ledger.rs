@@ -27,7 +27,7 @@ pub(crate) struct Node {
 struct Entry {
     /// `None` until the create is answered.
     node: Option<Node>,
-    /// The claim just ahead when it joined the queue, which saves the first wait a read.
+    /// The claim in its way when it joined the queue, which saves the first wait a read.
     ahead: Option<String>,
     bytes: usize,
     /// No life was reported for it that starts after this.

@@ -1,8 +1,8 @@
 //! The ZooKeeper store for fencelock.
 //!
-//! A claim is an ephemeral sequential node under `/namespace/name`. The lowest one holds the lock,
-//! and every other watches the one just ahead. Claims live by the client's session, and their
-//! rising number is the zxid that created them. The nodes are named as Curator's
+//! A claim is an ephemeral sequential node under `/namespace/name`. The lowest ones hold the lock,
+//! as many as fit, and the others watch what is in their way. Claims live by the client's session,
+//! and their rising number is the zxid that created them. A mutex's nodes are named as Curator's
 //! `InterProcessMutex` expects, so the two exclude each other.
 //!
 //! Applications use the crate `fencelock` with its feature `zookeeper`.
@@ -12,8 +12,10 @@ mod acquire;
 mod config;
 mod connection;
 mod dial;
+mod entry;
 mod error;
 mod inspect;
+mod job;
 mod keys;
 mod ledger;
 mod life;
@@ -23,6 +25,7 @@ mod release;
 mod session;
 mod sessions;
 mod tls;
+mod wait;
 
 use std::fmt;
 use std::time::Duration;
@@ -157,6 +160,20 @@ impl Store for ZooKeeperStore {
             Err(_) if session.has_ended() => gone(),
             Err(error) => vec![Err(error); claims.len()],
         }
+    }
+
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let Some(session) = self.sessions.current() else {
+            return Ok(());
+        };
+        match session.downgrade(claim).await {
+            Err(_) if session.has_ended() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        self.sessions.get().await?.leader_changed(name, seen).await
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {

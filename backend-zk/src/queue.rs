@@ -1,14 +1,14 @@
-//! Reading a lock's queue, and waiting in it.
+//! Reading a lock's queue, and a claim's place in it.
 
 use fencelock_core::Result;
-use fencelock_core::store::{Claim, Waited};
+use fencelock_core::store::{Claim, Fit, Share};
 use futures_util::future::try_join_all;
 use zookeeper_client as zk;
 
 use crate::error::{malformed, translate};
-use crate::keys;
 use crate::ledger::Node;
 use crate::session::{CLAIMS_PER_REQUEST, Session};
+use crate::{entry, keys};
 
 /// What to read: a lock's node, and perhaps one of its claims.
 #[derive(Clone, Copy)]
@@ -23,8 +23,10 @@ pub(crate) struct View {
     pub(crate) exists: bool,
     /// fencelock made it, and its children are all claims.
     pub(crate) disposable: bool,
-    /// The names of its claims, holder first.
+    /// The names of its claims, holders first.
     pub(crate) claims: Vec<String>,
+    /// The sequence number that the next claim will get.
+    pub(crate) next: u32,
     /// The claim that was asked about, if it is there.
     pub(crate) subject: Option<(Vec<u8>, zk::Stat)>,
 }
@@ -32,26 +34,13 @@ pub(crate) struct View {
 /// Where a claim stands.
 pub(crate) enum Standing {
     /// It holds the lock, with this rising number.
-    Head(u64),
-    /// It waits behind the claim with this path.
+    Holds(u64),
+    /// It waits, and the claim with this path is in its way.
     Behind(String),
     Gone,
 }
 
 impl View {
-    /// Where the claim stands that this view was read for.
-    pub(crate) fn standing(&self, path: &str) -> Result<Standing> {
-        let (lock, child) = keys::split(path);
-        let place = self.claims.iter().position(|claim| claim == child);
-        Ok(match (place, &self.subject) {
-            (Some(0), Some((_, stat))) => Standing::Head(number(stat).ok_or_else(malformed)?),
-            (Some(place), Some(_)) => {
-                Standing::Behind(format!("{lock}/{}", self.claims[place - 1]))
-            }
-            _ => Standing::Gone,
-        })
-    }
-
     /// The node of a claim that is in this view.
     pub(crate) fn node(&self, path: String) -> Node {
         let alone = self.disposable && self.claims.len() == 1;
@@ -63,21 +52,28 @@ impl View {
         replies: &mut impl Iterator<Item = zk::MultiReadResult>,
     ) -> Result<Self> {
         let (children, lock) = (replies.next(), replies.next());
-        let subject = match subject {
-            Subject::Lock(_) => None,
-            Subject::Claim(_) => data(replies.next())?,
+        let (path, subject) = match subject {
+            Subject::Lock(path) => (path, None),
+            Subject::Claim(path) => (keys::split(path).0, data(replies.next())?),
         };
-        let (Some(zk::MultiReadResult::Children { children }), Some((lock, _))) =
+        let (Some(zk::MultiReadResult::Children { children }), Some((lock, stat))) =
             (found(children)?, data(lock)?)
         else {
             return Ok(Self::default());
         };
         let count = children.len();
-        let claims = keys::queue(children);
+        let claims = entry::queue(children, keys::is_mutex(path));
+        // The sequence counts the children ever created, and `cversion` also those deleted.
+        let next = stat
+            .cversion
+            .wrapping_add(stat.num_children)
+            .cast_unsigned()
+            / 2;
         Ok(Self {
             exists: true,
             disposable: lock == keys::OURS && claims.len() == count,
             claims,
+            next,
             subject,
         })
     }
@@ -146,34 +142,55 @@ impl Session {
         client.promptly(client.sync("/")).await.map_err(translate)
     }
 
-    /// Watches the claim just ahead, until there is none.
-    pub(crate) async fn wait(&self, claim: &Claim) -> Result<Waited> {
-        let Some(Node { path, .. }) = self.ledger().node(claim.id).cloned() else {
-            return Ok(Waited::Gone);
+    /// Where the claim stands that `view` was read for.
+    pub(crate) async fn standing(
+        &self,
+        claim: &Claim,
+        path: &str,
+        view: &View,
+    ) -> Result<Standing> {
+        let (lock, child) = keys::split(path);
+        let place = view.claims.iter().position(|claim| claim == child);
+        let (Some(place), Some((_, stat))) = (place, &view.subject) else {
+            return Ok(Standing::Gone);
         };
-        let mut ahead = self.ledger().take_ahead(claim.id);
-        loop {
-            if let Some(ahead) = &ahead {
-                // `exists` would leave a watch on a node that is gone for good. Dropping the
-                // watcher, or the unanswered request, removes the watch from the server.
-                let client = self.client().await?;
-                match client.get_and_watch_data(ahead).await {
-                    Ok((_, _, watcher)) => client.until_fired(watcher).await,
-                    Err(zk::Error::NoNode) => {}
-                    Err(error) => return Err(translate(error)),
-                }
-            }
-            // The claim ahead may have been a waiter that left, so its end grants nothing.
-            let view = self.view(Subject::Claim(&path)).await?;
-            let known = self.ledger().contains(claim.id);
-            match view.standing(&path)? {
-                Standing::Behind(other) => ahead = Some(other),
-                Standing::Head(number) if known => {
-                    self.ledger().locate(claim.id, view.node(path), None);
-                    return Ok(Waited::Granted(number));
-                }
-                Standing::Head(_) | Standing::Gone => return Ok(Waited::Gone),
-            }
+        Ok(
+            match self.obstacle(claim, lock, &view.claims[..place]).await? {
+                Some(other) => Standing::Behind(other),
+                None => Standing::Holds(number(stat).ok_or_else(malformed)?),
+            },
+        )
+    }
+
+    /// The path of a claim among `ahead` that keeps this one from holding: for a reader the nearest
+    /// writer, and for a claim that takes everything the one just before it.
+    pub(crate) async fn obstacle(
+        &self,
+        claim: &Claim,
+        lock: &str,
+        ahead: &[String],
+    ) -> Result<Option<String>> {
+        let (kind, share) = (claim.name.kind(), claim.share);
+        if !entry::is_shared(kind) {
+            return Ok(ahead.last().map(|child| format!("{lock}/{child}")));
         }
+        let Fit::Behind(range) = share.fit(&entry::shares(kind, ahead, share.capacity()))? else {
+            return Ok(None);
+        };
+        let child = &ahead[range.start];
+        let path = format!("{lock}/{child}");
+        // Only a writer that holds can have been downgraded, which its name does not show.
+        if share == Share::READ
+            && range == (0..1)
+            && entry::share(kind, child) == Some(Share::WRITE)
+        {
+            let client = self.client().await?;
+            return match client.promptly(client.get_data(&path)).await {
+                Ok((data, _)) => Ok((!entry::is_downgraded(&data)).then_some(path)),
+                Err(zk::Error::NoNode) => Ok(None),
+                Err(error) => Err(translate(error)),
+            };
+        }
+        Ok(Some(path))
     }
 }

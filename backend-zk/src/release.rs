@@ -1,4 +1,4 @@
-//! Removing claims.
+//! Removing claims, and lowering their share.
 
 use fencelock_core::Result;
 use fencelock_core::store::{Claim, Released};
@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use zookeeper_client as zk;
 
 use crate::error::translate;
-use crate::keys;
 use crate::ledger::Node;
 use crate::queue::Subject;
 use crate::session::{CLAIMS_PER_REQUEST, Session};
+use crate::{entry, keys};
 
 /// Takes claims out of the ledger however their release ends, and leaves the rest to the sweep.
 struct Releasing<'a> {
@@ -63,6 +63,19 @@ impl Session {
         results
     }
 
+    /// Changing the node's data wakes the readers that watch it. Its path has the claim's id, so
+    /// a late request finds no other claim there.
+    pub(crate) async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let Some(Node { path, .. }) = self.ledger().node(claim.id).cloned() else {
+            return Ok(());
+        };
+        let (client, data) = (self.client().await?, entry::downgraded(&self.config.holder));
+        match client.promptly(client.set_data(&path, &data, None)).await {
+            Ok(_) | Err(zk::Error::NoNode) => Ok(()),
+            Err(error) => Err(translate(error)),
+        }
+    }
+
     /// Looks for the claims whose node is not known, by the id in its name. The reply to their
     /// create was lost, or an earlier release failed, or their session has ended.
     async fn search(&self, claims: &[Claim], nodes: &mut [Result<Option<Node>>]) {
@@ -86,7 +99,7 @@ impl Session {
             views.unwrap_or_else(|error| locks.iter().map(|_| Err(error.clone())).collect());
         for (((claim, node), lock), view) in unknown.into_iter().zip(&locks).zip(views) {
             *node = view.map(|view| {
-                let is_it = |child: &&String| keys::claim_id(child) == Some(claim.id);
+                let is_it = |child: &&String| entry::id(child) == Some(claim.id);
                 let child = view.claims.iter().find(is_it)?;
                 Some(view.node(format!("{lock}/{child}")))
             });

@@ -14,10 +14,10 @@ use crate::config::Config;
 use crate::connection::Connection;
 use crate::dial::{Terms, dial};
 use crate::error::translate;
-use crate::keys;
 use crate::ledger::Ledger;
 use crate::life::Proof;
 use crate::line::Line;
+use crate::{entry, keys};
 
 /// So many claims, with three of the longest paths each, fit the server's 1 MB for one request.
 pub(crate) const CLAIMS_PER_REQUEST: usize = 100;
@@ -137,7 +137,7 @@ impl Session {
         let (kept, strays): (Vec<_>, Vec<_>) = {
             let ledger = self.ledger();
             (paths.iter())
-                .filter_map(|path| Some((keys::claim_id(keys::split(path).1)?, path)))
+                .filter_map(|path| Some((entry::id(keys::split(path).1)?, path)))
                 .partition(|(id, _)| ledger.contains(*id))
         };
         // The next sweep finds again what this one fails to remove.

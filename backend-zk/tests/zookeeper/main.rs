@@ -1,6 +1,7 @@
 //! The conformance suite on a real ZooKeeper, and a case for each of ZooKeeper's own traps.
 
 mod ensemble;
+mod kinds;
 mod limits;
 mod nodes;
 mod secure;
@@ -50,6 +51,10 @@ fn main() -> ExitCode {
         nodes::numbers_rise_although_the_sequence_starts_again,
         nodes::chroot_and_namespace_go_with_the_last_session,
         nodes::dropped_wait_removes_its_watch,
+        kinds::other_kinds_are_stored_as_documented,
+        kinds::child_that_cannot_be_read_blocks_until_it_goes,
+        kinds::heavy_tries_that_lose_a_race_never_enter_the_queue,
+        kinds::semaphore_and_observer_keep_one_watch_until_dropped,
         sessions::renewal_counts_only_once_a_later_one_confirms_it,
         sessions::granted_timeout_is_the_ttl_and_a_shorter_one_is_refused_later,
         sessions::expiry_is_announced_and_a_new_session_follows,

@@ -11,7 +11,7 @@ use zookeeper_client::{Acls, CreateMode};
 
 use crate::support::{Tree, ask, claim, join, private_server, release, take};
 
-async fn tree(lab: &Lab) -> Result<Tree> {
+pub(crate) async fn tree(lab: &Lab) -> Result<Tree> {
     Tree::open(&lab.url(), &lab.settings().namespace).await
 }
 
@@ -260,7 +260,7 @@ pub(crate) async fn chroot_and_namespace_go_with_the_last_session(lab: Lab) -> R
 }
 
 /// The paths that are watched under `prefix`.
-async fn watched(url: &StoreUrl, prefix: &str) -> Result<Vec<String>> {
+pub(crate) async fn watched(url: &StoreUrl, prefix: &str) -> Result<Vec<String>> {
     let mut stream = TcpStream::connect(url.hosts[0].address(2181)).await?;
     stream.write_all(b"wchp").await?;
     let mut report = String::new();

@@ -1,0 +1,142 @@
+//! How read-write locks, semaphores and elections use the tree.
+
+use anyhow::{Context, Result, bail};
+use fencelock_conformance::{Lab, eventually};
+use fencelock_core::store::{Answer, Claim, Request, Share, Waited};
+use fencelock_core::{Kind, Store};
+use futures_util::future::try_join_all;
+use zookeeper_client::CreateMode;
+
+use crate::nodes::{tree, watched};
+use crate::support::{ask, claim, release};
+
+fn claim_of(kind: Kind, share: Share) -> Result<Claim> {
+    let mut claim = claim("a")?;
+    (claim.name, claim.share) = (claim.name.with_kind(kind), share);
+    Ok(claim)
+}
+
+fn permits(weight: u32, capacity: u32) -> Result<Claim> {
+    let share = Share::new(weight, capacity).context("no share")?;
+    claim_of(Kind::Semaphore, share)
+}
+
+fn candidate(value: &str) -> Result<Claim> {
+    let mut claim = claim_of(Kind::Election, Share::SOLE)?;
+    claim.value = Some(value.into());
+    Ok(claim)
+}
+
+/// Queues a claim, and returns its number if it holds at once.
+async fn queue(store: &dyn Store, claim: &Claim) -> Result<Option<u64>> {
+    Ok(match ask(store, Request::Queue(claim.clone())).await? {
+        Answer::Granted(numbers, _) => Some(numbers[0]),
+        _ => None,
+    })
+}
+
+pub(crate) async fn other_kinds_are_stored_as_documented(lab: Lab) -> Result<()> {
+    let store = lab.store(lab.url(), lab.settings()).await?;
+    let (tree, holder) = (tree(&lab).await?, lab.settings().holder().encode());
+    let writer = claim_of(Kind::ReadWrite, Share::WRITE)?;
+    let reader = claim_of(Kind::ReadWrite, Share::READ)?;
+    for (claim, lock, end, note) in [
+        (&writer, "a~rw", "write-lock-0000000000", ""),
+        (&reader, "a~rw", "read-lock-0000000001", ""),
+        (&permits(2, 5)?, "a~semaphore", "2of5-lock-0000000000", ""),
+        (
+            &candidate("\0\n")?,
+            "a~election",
+            "lock-0000000000",
+            "\n\0\n",
+        ),
+    ] {
+        queue(&store, claim).await?;
+        let path = tree.path(&format!("{lock}/{}-{end}", claim.id));
+        let (data, _) = tree.client.get_data(&path).await.context(path)?;
+        assert_eq!(String::from_utf8(data)?, format!("{holder}{note}"));
+    }
+
+    let mut lowered = writer.clone();
+    lowered.share = Share::READ;
+    store.downgrade(&lowered).await?;
+    let path = tree.path(&format!("a~rw/{}-write-lock-0000000000", writer.id));
+    let (data, _) = tree.client.get_data(&path).await?;
+    assert_eq!(String::from_utf8(data)?, format!("{holder}\nread"));
+    // The reader had set no watch that the downgrade could have fired.
+    assert!(matches!(store.wait(&reader).await?, Waited::Granted(_)));
+    Ok(())
+}
+
+pub(crate) async fn child_that_cannot_be_read_blocks_until_it_goes(lab: Lab) -> Result<()> {
+    let store = lab.store(lab.url(), lab.settings()).await?;
+    let tree = tree(&lab).await?;
+    for child in ["data", "x-1of9of9-lock-0000000000"] {
+        for (lock, make) in [
+            (
+                "a~rw",
+                (|| claim_of(Kind::ReadWrite, Share::READ)) as fn() -> _,
+            ),
+            ("a~semaphore", || permits(1, 9)),
+        ] {
+            tree.mkdir(lock).await?;
+            let path = format!("{lock}/{child}");
+            tree.create(&path, CreateMode::Persistent).await?;
+            assert_eq!(
+                ask(&store, Request::Try(vec![make()?])).await?,
+                Answer::Busy
+            );
+            let waiter = make()?;
+            assert_eq!(queue(&store, &waiter).await?, None);
+            assert!(store.inspect(&waiter.name).await?.held);
+            assert!(!store.force(&waiter.name).await?);
+
+            tree.delete(&path).await?;
+            assert!(matches!(store.wait(&waiter).await?, Waited::Granted(_)));
+            release(&store, &waiter).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A heavy try that stood in the queue for a moment would make a light one behind it fail.
+pub(crate) async fn heavy_tries_that_lose_a_race_never_enter_the_queue(lab: Lab) -> Result<()> {
+    let tree = tree(&lab).await?;
+    let stores = try_join_all((0..6).map(|_| lab.store(lab.url(), lab.settings()))).await?;
+    queue(&stores[0], &permits(1, 9)?).await?;
+    for round in 0..10 {
+        let tries = stores.iter().map(|store| async move {
+            let claim = permits(3, 9)?;
+            let answer = ask(store, Request::Try(vec![claim.clone()])).await?;
+            anyhow::Ok((answer != Answer::Busy).then_some((store, claim)))
+        });
+        let winners: Vec<_> = try_join_all(tries).await?.into_iter().flatten().collect();
+        assert_eq!(winners.len(), 2);
+        // This counts each child that came, and each that went.
+        let stat = tree.stat("a~semaphore").await?.context("it is held")?;
+        assert_eq!(stat.cversion, 1 + 4 * round + 2);
+        for (store, claim) in winners {
+            release(store, &claim).await?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn semaphore_and_observer_keep_one_watch_until_dropped(lab: Lab) -> Result<()> {
+    let store = lab.store(lab.url(), lab.settings()).await?;
+    let (url, tree) = (lab.url(), tree(&lab).await?);
+    let prefix = tree.path("a");
+    watched(&url, &prefix).await?;
+    for _ in 0..5 {
+        queue(&store, &permits(1, 5)?).await?;
+    }
+    let (waiter, election) = (permits(1, 5)?, candidate("")?.name);
+    assert_eq!(queue(&store, &waiter).await?, None);
+    let watches = async |count| Ok(watched(&url, &prefix).await?.len() == count);
+    tokio::select! {
+        ended = store.wait(&waiter) => bail!("{ended:?}"),
+        ended = store.leader_changed(&election, None) => bail!("{ended:?}"),
+        seen = eventually("each watches its lock's node", || watches(2)) => seen?,
+    }
+    eventually("the watches go", || watches(0)).await
+}
