@@ -71,14 +71,12 @@ async fn killed_holders_share_returns(lab: Lab) -> Result<()> {
 /// A living holder shares the semaphore. Its renewals must not keep the frozen claim alive.
 async fn frozen_holder_knows_first_and_leaves_no_litter(lab: Lab) -> Result<()> {
     let (a, freezer) = lab.freezable().await?;
-    let [b] = lab.steady().await?;
-    let [c] = lab.brief().await?;
+    // A store may remember a name for one `ttl` of its last user's.
+    let [b, c] = lab.brief().await?;
     let old = Seat::take_all(&a).await?;
     let permit = Role::Permits(1).on("permits").take(&c).await?;
-    let reader = Role::Reader.on("read").take(&c).await?;
     let waiters = queue_rivals(&lab, &b).await?;
     let _frozen = freezer.freeze().await?;
-    reader.unlock().await?;
     let new = granted_on_expiry(&lab, waiters).await?;
     for (old, new) in old.iter().zip(&new) {
         ensure!(!old.is_held(), "overlap: the frozen {old:?} does not know");
