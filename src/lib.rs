@@ -17,7 +17,7 @@
 //!
 //! # Features
 //!
-//! | Feature | Schemes |
+//! | Feature | Adds |
 //! |---|---|
 //! | always | `memory://` |
 //! | `file` (default) | `file://` |
@@ -25,11 +25,16 @@
 //! | `etcd` (building it needs `protoc`) | `etcd://` |
 //! | `zookeeper` | `zk://`, `zookeeper://` |
 //! | `mysql` | `mysql://`, `mariadb://` |
-//! | `full` | all of them |
+//! | `full` | all of these stores |
+//! | `blocking` | the module `blocking`, for programs with no runtime |
+//! | `metrics` | metrics through the crate `metrics` |
 
+#[cfg(feature = "blocking")]
+pub mod blocking;
 mod config;
 mod mirror;
 mod schemes;
+mod watchdog_thread;
 
 pub use config::{Config, TokenOffsets, parse_duration};
 pub use fencelock_core::*;

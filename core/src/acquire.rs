@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{timeout, timeout_at};
+use tracing::Instrument;
 
 use crate::clock::Moment;
 use crate::engine::{
@@ -45,8 +46,10 @@ impl Plan {
     }
 
     pub(crate) async fn acquire(self) -> Result<Holding> {
-        let engine = self.engine();
-        let result = self.take(Moment::now()).await;
+        let (engine, start) = (self.engine(), Moment::now());
+        let wait = (engine.telemetry).wait(&self.names[0], self.names.len(), start);
+        let result = self.take(start).instrument(wait.span.clone()).await;
+        wait.end(result.as_ref().map(|holding| holding.first().token));
         if let Err(error) = &result
             && error.kind() == ErrorKind::Busy
             && !self.is_try()

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use crate::clock::Moment;
-use crate::engine::Terms;
+use crate::engine::{Engine, Terms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::kind::Kind;
@@ -202,10 +202,10 @@ impl Observer {
     /// Its failure needs no report: the look that follows tells what matters.
     async fn hear_of_change(&self, name: &Name) {
         let engine = self.election.locks.engine();
-        if engine.with(|state| state.check_open()).is_err() {
-            return;
-        }
-        let changed = engine.store.leader_changed(name, self.seen);
+        let (name, seen) = (name.clone(), self.seen);
+        let changed = engine.call(move |engine: Arc<Engine>| async move {
+            engine.store.leader_changed(&name, seen).await
+        });
         tokio::select! {
             biased;
             () = engine.stopped() => {}

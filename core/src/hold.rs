@@ -22,6 +22,7 @@ pub(crate) struct Hold {
     pub(crate) token: Token,
     pub(crate) owner: OwnerId,
     pub(crate) claim: ClaimId,
+    pub(crate) since: Moment,
     /// Changed only under the engine's lock.
     guards: AtomicUsize,
     /// How many of the guards are a writer's. Likewise.
@@ -95,6 +96,7 @@ impl Hold {
             token,
             owner,
             claim,
+            since: Moment::now(),
             guards: AtomicUsize::new(0),
             writers: AtomicUsize::new(0),
             validity: Mutex::new(Validity {

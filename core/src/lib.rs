@@ -36,6 +36,7 @@ mod semaphore;
 mod simulation;
 mod status;
 pub mod store;
+mod telemetry;
 mod token;
 
 pub use election::{Changes, Election, Leader};

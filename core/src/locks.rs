@@ -132,8 +132,9 @@ impl Locks {
     }
 
     pub(crate) async fn inspect(&self, name: &Name) -> Result<Inspection> {
-        let inspect = || self.engine().store.inspect(name);
-        let found = self.ask(Timing::PROMPT_ATTEMPTS, slice::from_ref(name), inspect);
+        let own = name.clone();
+        let inspect = |engine: Arc<Engine>| async move { engine.store.inspect(&own).await };
+        let found = self.ask("inspect", Timing::PROMPT_ATTEMPTS, Some(name), inspect);
         found.await.map_err(|error| error.on_lock(name))
     }
 
@@ -143,9 +144,9 @@ impl Locks {
     /// As for [`status`](Self::status), and [`Unsupported`](crate::ErrorKind::Unsupported) unless
     /// [`Guarantees::lists_names`].
     pub async fn list(&self) -> Result<Vec<Status>> {
-        let store = &self.engine().store;
+        let list = |engine: Arc<Engine>| async move { engine.store.list().await };
         let mut found = self
-            .ask(Timing::PROMPT_ATTEMPTS, &[], || store.list())
+            .ask("list", Timing::PROMPT_ATTEMPTS, None, list)
             .await?;
         found.sort_by(|(a, _), (b, _)| a.cmp(b));
         let status = |(name, found)| self.describe(&name, found);
@@ -169,11 +170,11 @@ impl Locks {
     /// As for [`force_unlock`](Self::force_unlock).
     pub async fn force_unlock_of(&self, kind: Kind, name: impl AsRef<str>) -> Result<bool> {
         let name = Name::new(name.as_ref())?.with_kind(kind);
-        let engine = self.engine();
-        let force = || engine.store.force(&name);
+        let own = name.clone();
+        let force = |engine: Arc<Engine>| async move { engine.store.force(&own).await };
         // Sent once: a repeat could remove the next holder too.
-        let removed = self.ask(1, slice::from_ref(&name), force).await;
-        engine.with(State::renew_now);
+        let removed = self.ask("force", 1, Some(&name), force).await;
+        self.engine().with(State::renew_now);
         removed.map_err(|error| error.on_lock(&name))
     }
 
@@ -182,8 +183,8 @@ impl Locks {
     /// # Errors
     /// As for [`status`](Self::status).
     pub async fn warnings(&self) -> Result<Vec<String>> {
-        let store = &self.engine().store;
-        self.ask(Timing::PROMPT_ATTEMPTS, &[], || store.warnings())
+        let warnings = |engine: Arc<Engine>| async move { engine.store.warnings().await };
+        self.ask("warnings", Timing::PROMPT_ATTEMPTS, None, warnings)
             .await
     }
 
@@ -215,20 +216,28 @@ impl Locks {
         self.close().await;
     }
 
-    /// Makes a call that takes no claim, within `request_timeout`, and `after` what is outstanding
-    /// for these names.
-    async fn ask<T, F>(&self, attempts: u32, after: &[Name], call: impl Fn() -> F) -> Result<T>
+    /// Makes a call that takes no claim, within `request_timeout`, and after what is outstanding
+    /// for the name that it is `about`.
+    async fn ask<T, F>(
+        &self,
+        what: &'static str,
+        attempts: u32,
+        about: Option<&Name>,
+        call: impl FnOnce(Arc<Engine>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<T>
     where
-        F: Future<Output = Result<T>>,
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
         let engine = self.engine();
         let limit = engine.timing.request_timeout;
-        let check_open = || engine.with(|state| state.check_open());
         let call = || async {
-            engine.settled(after).await;
-            // A store reconnects when it is called, even if it has been closed meanwhile.
-            check_open()?;
-            call().await
+            if let Some(name) = about {
+                engine.settled(slice::from_ref(name)).await;
+            }
+            let result = engine.call(call.clone()).await?;
+            engine.telemetry.called(what, slice::from_ref(&result));
+            result
         };
         let calls = async {
             for failures in 1..attempts {
@@ -242,13 +251,13 @@ impl Locks {
         };
         let outcome = async {
             engine.start()?;
-            (after.iter()).try_for_each(|name| engine.check_kind(name.kind()))?;
-            check_open()?;
+            about.map_or(Ok(()), |name| engine.check_kind(name.kind()))?;
+            engine.with(|state| state.check_open())?;
             timeout(limit, calls).await.unwrap_or_else(|_| {
-                if check_open().is_ok() {
-                    engine.store.stalled();
-                }
-                Err(no_answer(limit))
+                let unanswered = Err(no_answer(limit));
+                engine.telemetry.called(what, slice::from_ref(&unanswered));
+                engine.stalled();
+                unanswered
             })
         };
         outcome.await.map_err(|error| engine.blame(error))

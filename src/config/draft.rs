@@ -138,6 +138,7 @@ impl Draft {
             mirror,
             origin,
             schemes: Default::default(),
+            watchdog_thread: false,
         })
     }
 

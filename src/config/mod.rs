@@ -16,9 +16,9 @@ use self::draft::{Draft, Key};
 use self::file::Origin;
 pub use self::offsets::TokenOffsets;
 pub use self::value::parse_duration;
-use crate::invalid;
 use crate::mirror::Mirror;
 use crate::schemes::{Schemes, family};
+use crate::{invalid, watchdog_thread};
 
 /// Which store to use, and how.
 ///
@@ -44,6 +44,7 @@ pub struct Config {
     mirror: Option<Endpoint>,
     origin: Origin,
     schemes: Schemes,
+    watchdog_thread: bool,
 }
 
 /// One store, and what it is to be connected with.
@@ -151,6 +152,18 @@ impl Config {
         self.with_settings(|settings| settings.label = Some(label.to_owned()))
     }
 
+    /// Keeps the client's connections and renewals on a thread of their own, so that a long
+    /// computation or a blocked runtime does not cost the lock. All such clients share that thread.
+    ///
+    /// The price is two wake-ups across threads for each call, and that a process which hangs keeps
+    /// its locks: bound the job with [`lease`](crate::Lock::lease). The thread does not follow
+    /// tokio's paused clock.
+    #[must_use]
+    pub fn with_watchdog_thread(mut self) -> Self {
+        self.watchdog_thread = true;
+        self
+    }
+
     /// Adds a URL scheme for a store of the application's own, to this configuration alone. It
     /// takes precedence over a built-in scheme.
     ///
@@ -176,10 +189,16 @@ impl Config {
     /// [`ErrorKind::InvalidConfig`] for an unknown scheme or URL parameter, a scheme whose feature
     /// is off, an unreadable `password_file`, or a setting that the store cannot honour.
     pub async fn connect(&self) -> Result<Locks> {
-        Ok(Locks::new(self.connect_store().await?))
+        let config = self.clone();
+        let connect = async move { Ok(Locks::new(config.connect_store().await?)) };
+        match self.watchdog_thread {
+            true => watchdog_thread::run(connect).await,
+            false => connect.await,
+        }
     }
 
     /// Like [`connect`](Self::connect), for a caller that wraps the store before [`Locks::new`].
+    /// It connects on the current runtime.
     ///
     /// # Errors
     /// As for [`connect`](Self::connect).

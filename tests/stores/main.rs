@@ -1,9 +1,10 @@
-//! The facade on real stores: the flash sale, switching a fleet from one store to another, and
-//! the table of guarantees in the manual.
+//! The facade on real stores: the flash sale, switching a fleet from one store to another, the
+//! watchdog's own thread, and the table of guarantees in the manual.
 
 #[path = "../../examples/flash_sale/main.rs"]
 mod flash_sale;
 mod manual;
+mod own_thread;
 mod sale;
 mod switching;
 
@@ -34,6 +35,8 @@ fn main() -> Result<ExitCode> {
     for kind in Kind::ALL {
         let name = format!("flash_sale::{}", kind.to_string().to_lowercase());
         trials.push(trial(&name, move || sale::sells_exactly_the_stock_on(kind)));
+        let test = move || own_thread::blocked_runtime_does_not_cost_the_lock(kind);
+        trials.push(trial(&name.replace("flash_sale", "own_thread"), test));
         let name = name.replace("flash_sale", "manual");
         trials.push(trial(&name, move || manual::matches_the_server(kind)));
     }

@@ -32,7 +32,8 @@ impl State {
                 self.timers.insert((due, Timer::Downgrade(claim.id)));
             }
             (Err(error), Some(_)) => {
-                tracing::warn!(lock = ?claim.name, %error, "downgrade failed; readers stay out");
+                let consequence = "downgrade failed; other readers stay out";
+                self.telemetry.gave_up(&claim.name, error, consequence);
             }
             _ => {}
         }

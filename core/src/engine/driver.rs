@@ -72,24 +72,30 @@ impl Driver {
     }
 
     async fn perform(&self, call: Call) {
-        let Engine { store, timing, .. } = &*self.0;
+        let Engine {
+            store,
+            timing,
+            telemetry,
+            ..
+        } = &*self.0;
         match call {
             Call::Acquire(batch) => {
                 let count = batch.requests.len();
-                let answers = self.take_or_release(count, store.acquire(&batch.requests));
+                let answers = self.change("acquire", count, store.acquire(&batch.requests));
                 let answers = answers.await;
                 self.state().acquired(batch, answers);
             }
             Call::Wait(claim, registration) => {
                 let wait = timeout(timing.backup_period(), store.wait(&claim));
                 let outcome = Abortable::new(wait, registration).await;
-                self.state()
-                    .waited(claim, outcome.ok().and_then(Result::ok));
+                let outcome = outcome.ok().and_then(Result::ok);
+                telemetry.called("wait", outcome.as_slice());
+                self.state().waited(claim, outcome);
             }
             Call::Release(releases) => {
                 let sent = Moment::now();
                 let claims: Vec<_> = releases.iter().map(|r| r.claim.clone()).collect();
-                let results = self.take_or_release(claims.len(), store.release(&claims));
+                let results = self.change("release", claims.len(), store.release(&claims));
                 let results = results.await;
                 self.state().released(releases, results, sent);
             }
@@ -101,11 +107,12 @@ impl Driver {
                 let limit = timing.renewal_timeout * 3;
                 let results = timeout(limit, store.renew(&round.claims)).await.ok();
                 let results = one_each(round.claims.len(), results, limit);
+                telemetry.called("renew", &results);
                 self.state().renewed(round, results);
             }
             Call::Downgrade(downgrade) => {
                 let call = async { vec![store.downgrade(&downgrade.claim).await] };
-                let result = self.take_or_release(1, call).await.swap_remove(0);
+                let result = self.change("downgrade", 1, call).await.swap_remove(0);
                 self.state().downgraded(downgrade, result);
             }
             Call::Report(name) => self.report(&name).await,
@@ -116,8 +123,10 @@ impl Driver {
         self.0.state()
     }
 
-    async fn take_or_release<T>(
+    /// Makes a call that adds, lowers or removes `count` entries.
+    async fn change<T>(
         &self,
+        what: &'static str,
         count: usize,
         call: impl Future<Output = Vec<Result<T>>>,
     ) -> Vec<Result<T>> {
@@ -126,15 +135,16 @@ impl Driver {
         if results.is_none() {
             self.0.store.stalled();
         }
-        one_each(count, results, limit)
+        let results = one_each(count, results, limit);
+        self.0.telemetry.called(what, &results);
+        results
     }
 
     async fn report(&self, name: &Name) {
         let Engine { store, timing, .. } = &*self.0;
         let found = timeout(timing.request_timeout, store.inspect(name)).await;
         let holder = found.ok().and_then(|found| found.ok()?.holder);
-        let holder = holder.map_or("someone unknown".to_owned(), |holder| holder.to_string());
-        tracing::warn!(lock = ?name, "still waiting after {:?}; held by {holder}", timing.ttl);
+        self.0.telemetry.still_waiting(name, timing.ttl, holder);
     }
 }
 

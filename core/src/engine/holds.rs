@@ -88,7 +88,6 @@ impl State {
         let record = self.claims.get_mut(&claim).ok_or_else(closed)?;
         let token = Token::compose(tenure.number, tenure.hand_overs, self.token_offset)?;
         let name = record.name.clone();
-        tracing::debug!(lock = ?name, %token, "lock granted");
         let lane = self.lanes.entry(name.clone()).or_default();
         if name.kind().is_exclusive() {
             lane.taken_as_of = self.last_ticket;
@@ -96,6 +95,7 @@ impl State {
         let writes = writes(&name, record.terms.share);
         let hold = Arc::new(Hold::new(name, token, caller.owner, claim, record.deadline));
         hold.add_guard(writes);
+        self.telemetry.hold_began(&hold);
         record.stage = Stage::Holding(tenure, Arc::clone(&hold));
         lane.forget_stale_trouble();
         lane.holds.push(Arc::clone(&hold));
@@ -199,9 +199,7 @@ impl State {
         if let Some(end) = hold.lease_end() {
             self.timers.remove(&(end, Timer::Lease(hold.claim)));
         }
-        if ending != Ending::Unlocked {
-            tracing::warn!(lock = ?hold.name, token = %hold.token, "lock lost: {}", ending.cause());
-        }
+        self.telemetry.hold_ended(hold, ending);
         let now = Moment::now();
         let trusted = ending == Ending::Unlocked
             && lane.trouble.is_none()

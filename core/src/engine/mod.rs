@@ -17,6 +17,8 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use self::driver::Driver;
 pub(crate) use self::lane::{Entry, Terms, Ticket};
@@ -30,10 +32,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kind::Kind;
 use crate::name::Name;
 use crate::store::Store;
+use crate::telemetry::Telemetry;
 
 pub(crate) struct Engine {
     pub(crate) store: Box<dyn Store>,
     pub(crate) timing: Timing,
+    pub(crate) telemetry: Arc<Telemetry>,
     state: Mutex<State>,
     wake: Notify,
     /// Where the driver runs, once it has been started.
@@ -44,8 +48,11 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(store: Box<dyn Store>) -> Self {
         let timing = Timing::new(store.settings(), store.guarantees().expiry_slack);
+        let telemetry = Arc::new(Telemetry::new(&store.describe()));
+        let offset = store.settings().token_offset;
         Self {
-            state: Mutex::new(State::new(timing, store.settings().token_offset)),
+            state: Mutex::new(State::new(timing, offset, Arc::clone(&telemetry))),
+            telemetry,
             store,
             timing,
             wake: Notify::new(),
@@ -67,6 +74,41 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Makes a call that takes no claim on the driver's runtime, unless the client is closed by then.
+    ///
+    /// A store that reconnects starts its connection's tasks wherever it is called. On the caller's
+    /// runtime, they would make renewals depend on that one too.
+    pub(crate) async fn call<T, F>(
+        self: &Arc<Self>,
+        call: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        self.start()?;
+        let engine = Arc::clone(self);
+        let checked = async move {
+            engine.state().check_open()?;
+            Ok(call(engine).await)
+        };
+        // Dropping the set ends the task.
+        let mut task = JoinSet::new();
+        if let Some(runtime) = self.runtime.get() {
+            task.spawn_on(checked.in_current_span(), runtime);
+        }
+        let outcome = task.join_next().await.and_then(Result::ok);
+        outcome.unwrap_or_else(|| Err(state::halted()))
+    }
+
+    /// Tells the store, unless it has been closed, that a caller's call went unanswered.
+    pub(crate) fn stalled(&self) {
+        let _context = self.runtime.get().map(Handle::enter);
+        if self.with(|state| state.check_open()).is_ok() {
+            self.store.stalled();
+        }
     }
 
     /// Refuses a kind of lock that the store does not keep.

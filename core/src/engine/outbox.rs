@@ -6,6 +6,7 @@ use crate::clock::Moment;
 use crate::error::Result;
 use crate::name::Name;
 use crate::store::{Answer, Claim, Request, Share};
+use crate::token::Token;
 
 /// Numbers requests in the order in which they were submitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +18,8 @@ pub(super) struct Release {
     /// By when the claim has expired by itself.
     pub(super) give_up: Moment,
     pub(super) failures: u32,
+    /// The token of a hold that was unlocked in good faith. If the claim is gone, that was lost.
+    pub(super) unlocked: Option<Token>,
     /// The `unlock` that waits for the outcome.
     pub(super) reply: Option<oneshot::Sender<Result<()>>>,
 }

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::hold::Ending;
 use crate::name::Name;
 use crate::store::{Claim, ClaimId, Released};
+use crate::token::Token;
 
 pub(super) type Reply = Option<oneshot::Sender<Result<()>>>;
 
@@ -29,24 +30,29 @@ impl State {
                 wait.abort();
                 self.outbox.announce_release(&record.name);
             }
-            Stage::Queued(None) | Stage::Confirming(_) | Stage::Holding(..) => {
-                self.release(record.claim(id), reply);
+            Stage::Queued(None) | Stage::Confirming(_) => {
+                self.release(record.claim(id), None, reply);
+            }
+            Stage::Holding(_, hold) => {
+                let unlocked = (hold.left() == Err(Ending::Unlocked)).then_some(hold.token);
+                self.release(record.claim(id), unlocked, reply);
             }
         }
         Some(record)
     }
 
-    pub(super) fn release(&mut self, claim: Claim, reply: Reply) {
+    pub(super) fn release(&mut self, claim: Claim, unlocked: Option<Token>, reply: Reply) {
         self.outbox.announce_release(&claim.name);
-        self.send_release(claim, reply);
+        self.send_release(claim, unlocked, reply);
     }
 
     /// Sends a release that has been announced.
-    pub(super) fn send_release(&mut self, claim: Claim, reply: Reply) {
+    pub(super) fn send_release(&mut self, claim: Claim, unlocked: Option<Token>, reply: Reply) {
         self.outbox.send_release(Release {
             claim,
             give_up: Moment::now() + self.timing.ttl + self.timing.expiry_slack,
             failures: 0,
+            unlocked,
             reply,
         });
     }
@@ -63,7 +69,12 @@ impl State {
         for (release, result) in releases.into_iter().zip(results) {
             let name = &release.claim.name;
             let outcome = match result {
-                Ok(Released::Absent) if release.failures == 0 => Err(Ending::Removed.error(name)),
+                Ok(Released::Absent) if release.failures == 0 => {
+                    if let Some(token) = release.unlocked {
+                        self.telemetry.lost(name, token, Ending::Removed);
+                    }
+                    Err(Ending::Removed.error(name))
+                }
                 // An earlier attempt may have removed it, with only the reply lost.
                 Ok(_) => Ok(()),
                 Err(error) if error.is_outage() && now < release.give_up => {
@@ -71,7 +82,8 @@ impl State {
                     continue;
                 }
                 Err(error) => {
-                    tracing::warn!(lock = ?name, %error, "release failed; the lock is left to expire");
+                    let consequence = "release failed; the lock is left to expire";
+                    self.telemetry.gave_up(name, &error, consequence);
                     Err(error.on_lock(name))
                 }
             };

@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hold::{Ending, Hold};
 use crate::name::Name;
 use crate::store::{Answer, Claim, ClaimId, Request};
+use crate::telemetry::Telemetry;
 
 /// The most claims in one call, unless a single multi-lock has more.
 const BATCH: usize = 256;
@@ -31,6 +32,7 @@ const IN_FLIGHT: usize = 2048;
 pub(crate) struct State {
     pub(super) timing: Timing,
     pub(super) token_offset: u64,
+    pub(super) telemetry: Arc<Telemetry>,
     pub(super) lanes: HashMap<Name, Lane>,
     /// Every claim that is still wanted, except those of unanswered tries. They are ordered by age,
     /// so fair waiters whose claims expired together queue again in their old order.
@@ -147,12 +149,18 @@ pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the client has been closed")
 }
 
+pub(super) fn halted() -> Error {
+    let cause = "the client has stopped: its runtime was shut down, or its store panicked";
+    Error::new(ErrorKind::Closed, cause)
+}
+
 impl State {
-    pub(super) fn new(timing: Timing, token_offset: u64) -> Self {
+    pub(super) fn new(timing: Timing, token_offset: u64, telemetry: Arc<Telemetry>) -> Self {
         let now = Moment::now();
         Self {
             timing,
             token_offset,
+            telemetry,
             lanes: HashMap::new(),
             claims: BTreeMap::new(),
             tries: BTreeMap::new(),
@@ -265,7 +273,7 @@ impl State {
             let may_be_stored = !matches!(answer, Ok(Answer::Busy));
             if may_be_stored && (!wanted || answer.is_err()) {
                 for claim in request.claims() {
-                    self.release(claim.clone(), None);
+                    self.release(claim.clone(), None, None);
                 }
             } else if let ([claim], Ok(answer)) = (request.claims(), &answer) {
                 self.outbox.note_answer(claim, answer, batch.horizon);
@@ -305,10 +313,7 @@ impl State {
 
     fn refusal(&self) -> Error {
         match self.phase {
-            Phase::Halted => Error::new(
-                ErrorKind::Closed,
-                "the client has stopped: its runtime was shut down, or its store panicked",
-            ),
+            Phase::Halted => halted(),
             _ => closed(),
         }
     }

@@ -185,6 +185,7 @@ impl State {
                 self.confirm(id);
             }
             Ok(Answer::Queued(life)) => {
+                self.telemetry.queued(&record.name);
                 lane.trouble = None;
                 lane.taken_as_of = self.last_ticket;
                 record.deadline = self.timing.deadline(life, sent);
@@ -205,7 +206,7 @@ impl State {
         let id = claim.id;
         let Some(record) = self.claims.get_mut(&id) else {
             // It was retired meanwhile, and its release was left until the wait had been dropped.
-            return self.send_release(claim, None);
+            return self.send_release(claim, None, None);
         };
         record.stage = Stage::Queued(None);
         let is_exclusive = claim.name.kind().is_exclusive();

@@ -1,9 +1,10 @@
 //! When claims are renewed, and what follows from the answer.
 
+use super::no_answer;
 use super::state::{Call, Stage, State};
 use super::timing::Timing;
 use crate::clock::Moment;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::hold::Ending;
 use crate::store::{Claim, ClaimId, Renewed};
 
@@ -70,9 +71,9 @@ impl State {
             return;
         }
         let stall = self.watchdog.unanswered.replace(now).map(|since| {
-            let cause = format!("no answer within {:?}", self.timing.renewal_timeout);
-            tracing::info!("renewal stalled: {cause}");
-            (since, Error::new(ErrorKind::Unavailable, cause))
+            let error = no_answer(self.timing.renewal_timeout);
+            self.telemetry.renewal_failed(&error);
+            (since, error)
         });
         self.watchdog.due = now + self.timing.renewal_period();
         let mut claims = Vec::with_capacity(self.claims.len());
@@ -137,7 +138,7 @@ impl State {
         if let Some(error) = &failure
             && self.watchdog.failures == 0
         {
-            tracing::info!(%error, "renewal failed; retrying");
+            self.telemetry.renewal_failed(error);
         }
         if failure.is_some() || spare.is_some_and(|spare| spare.is_zero()) {
             self.watchdog.failures = self.watchdog.failures.saturating_add(1);

@@ -90,6 +90,7 @@ impl FaultyStore {
         self.promises.call();
         let world = &self.world;
         world.referee.audit(world);
+        world.shares.audit(world);
         let leg = |slow| match slow {
             true => world.span(),
             false => world.millis(world.latency),
@@ -273,6 +274,13 @@ impl Store for FaultyStore {
             }
         }
         results
+    }
+
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let fate = self.fate("downgrade", [claim]);
+        let (server, sent) = (Arc::clone(&self.server), claim.clone());
+        let call = async move { vec![server.downgrade(&sent).await] };
+        self.exchange(fate, 1, call).await.swap_remove(0)
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {

@@ -7,6 +7,7 @@
 mod faulty;
 mod promises;
 mod referee;
+mod sharing;
 mod workload;
 mod world;
 
@@ -55,6 +56,9 @@ async fn play(world: &Arc<World>) {
         for _ in 0..world.pick(1..=4) {
             tasks.push(tokio::spawn(Arc::clone(client).work()));
         }
+        for _ in 0..world.one_of(&[0, 0, 2, 4]) {
+            tasks.push(tokio::spawn(Arc::clone(client).share()));
+        }
         if world.chance(10) {
             tasks.push(tokio::spawn(Arc::clone(client).close_midway()));
         }
@@ -98,7 +102,8 @@ fn litter(world: &World, clients: &[Arc<Client>]) -> Option<&'static str> {
     let is_blank = |client: &Arc<Client>| client.locks.engine().with(|state| state.is_blank());
     if !clients.iter().all(is_blank) {
         Some("a client remembers a name that nobody wants")
-    } else if NAMES.iter().any(|name| world.holder_of(name).is_some()) {
+    } else if NAMES.iter().any(|name| world.holder_of(name).is_some()) || sharing::is_in_use(world)
+    {
         Some("a claim is left in the store")
     } else {
         (Arc::strong_count(&world.in_transit) > 1).then_some("an acquire is still on its way")
@@ -159,6 +164,9 @@ fn no_seed_breaks_the_contract() {
         "short life",
         "outage",
         "forced",
+        "shared",
+        "downgraded",
+        "leader seen",
     ] {
         let count = counts.get(event).copied().unwrap_or(0);
         assert!(count >= seeds / 50, "{event}: only {count} times");

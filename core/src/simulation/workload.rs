@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Locks, Owner};
 
 pub(super) struct Client {
     pub(super) locks: Locks,
-    world: Arc<World>,
+    pub(super) world: Arc<World>,
     /// An owner whose clones all of the client's tasks use now and then.
     common: Actor,
     closing: AtomicBool,
@@ -174,7 +174,7 @@ impl Client {
     }
 
     /// Checks that an error has a reason, in the call itself or in the state of the world.
-    fn judge(&self, error: &Error, expected: &[ErrorKind]) {
+    pub(super) fn judge(&self, error: &Error, expected: &[ErrorKind]) {
         let calm = self.world.is_calm();
         let allowed = expected.contains(&error.kind());
         let (event, has_reason) = match error.kind() {
@@ -195,7 +195,7 @@ impl Client {
 
     /// Sometimes drops a future: after a while, or when it is woken for the nth time, which is
     /// when an answer may be waiting for it.
-    async fn maybe_cancel<F: Future>(&self, future: F) -> Option<F::Output> {
+    pub(super) async fn maybe_cancel<F: Future>(&self, future: F) -> Option<F::Output> {
         let (mut polls, time) = match self.world.pick(0..=9) {
             0 => (self.world.pick(0..=4), Duration::MAX),
             1 => (u64::MAX, self.world.span()),

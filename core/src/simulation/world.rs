@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::referee::Referee;
+use super::sharing::Shares;
 use crate::store::{Moment, Name};
 use crate::{MemoryStore, Store};
 
@@ -29,6 +30,7 @@ pub(super) struct World {
     /// The truth, reached without faults.
     pub(super) store: MemoryStore,
     pub(super) referee: Referee,
+    pub(super) shares: Shares,
     pub(super) disturbance: Notify,
     pub(super) start: Moment,
     /// Each acquire that may yet land has a clone.
@@ -48,6 +50,7 @@ impl World {
         Arc::new(Self {
             store: MemoryStore::new(),
             referee: Referee::default(),
+            shares: Shares::default(),
             disturbance: Notify::new(),
             start: Moment::now(),
             in_transit: Arc::new(()),

@@ -1,13 +1,13 @@
-//! What is logged as a warning.
+//! What is logged.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, Once};
 
-use fencelock_core::store::Settings;
-use fencelock_core::{Locks, MemoryStore};
+use fencelock_core::store::{Name, Settings};
+use fencelock_core::{Locks, MemoryStore, Store};
 use tokio::time::sleep;
 
-use crate::probe::{TTL, ms};
+use crate::probe::{TTL, ms, settle};
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
@@ -23,17 +23,30 @@ impl Write for Sink {
     }
 }
 
-/// The warnings so far about one lock. The subscriber is global because tracing caches, across
+/// The lines so far that have `text`. The subscriber is global because tracing caches, across
 /// threads, whether anyone listens.
-fn warnings(name: &str) -> Vec<String> {
+fn lines(text: &str) -> Vec<String> {
     static SUBSCRIBE: Once = Once::new();
     SUBSCRIBE.call_once(|| {
         let subscriber = tracing_subscriber::fmt().with_writer(|| Sink);
-        subscriber.with_max_level(tracing::Level::WARN).init();
+        subscriber.with_max_level(tracing::Level::DEBUG).init();
     });
-    let log = String::from_utf8(LOG.lock().unwrap().clone()).unwrap();
-    let lines = log.lines().filter(|line| line.contains(name));
-    lines.map(str::to_owned).collect()
+    let log = LOG.lock().unwrap();
+    let lines = str::from_utf8(&log).unwrap().lines();
+    lines.filter(|l| l.contains(text)).map(From::from).collect()
+}
+
+fn warnings(name: &str) -> Vec<String> {
+    let mut lines = lines(name);
+    lines.retain(|line| line.contains("WARN"));
+    lines
+}
+
+#[track_caller]
+fn assert_logged(text: &str, expected: &[&str]) {
+    let lines = lines(text);
+    let matches = lines.iter().zip(expected).all(|(l, part)| l.contains(part));
+    assert!(matches && lines.len() == expected.len(), "{lines:#?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -68,5 +81,55 @@ async fn lost_lock_is_a_warning_and_an_unlock_is_not() {
     drop(guard);
     locks.close().await;
     let [warning] = warnings(name).try_into().unwrap();
-    assert!(warning.contains("WARN") && warning.contains("lock lost: the store no longer has it"));
+    assert!(warning.contains("lock lost: the store no longer has it"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn loss_that_only_the_release_finds_is_a_warning_too() {
+    let name = "quietly-taken";
+    assert!(warnings(name).is_empty());
+    let store = MemoryStore::new();
+    let locks = Locks::new(store.clone());
+    let guard = locks.lock(name).await.unwrap();
+    assert!(store.force(&Name::new(name).unwrap()).await.unwrap());
+    assert!(guard.is_held());
+    drop(guard);
+    locks.close().await;
+    let [warning] = warnings(name).try_into().unwrap();
+    assert!(warning.contains("lock lost: the store no longer has it"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn request_is_a_span_and_its_steps_are_events() {
+    let name = "step-by-step";
+    assert_logged(name, &[]);
+    let locks = Locks::new(MemoryStore::new());
+    let writer = locks.write(name).await.unwrap();
+    let reader = tokio::spawn(locks.read(name));
+    settle().await;
+    drop(writer);
+    let _reader = reader.await.unwrap().unwrap();
+    let span =
+        r#"acquire{lock="step-by-step" kind=read-write lock names=1 store="memory://" token=256}"#;
+    let steps = [
+        span,
+        "waiting for the lock",
+        "lock released",
+        "lock granted",
+    ];
+    assert_logged(name, &steps);
+}
+
+#[tokio::test(start_paused = true)]
+async fn outage_is_logged_once_and_so_is_its_end() {
+    let name = "memory://comes-back";
+    assert_logged(name, &[]);
+    let store = MemoryStore::named("comes-back");
+    let _guard = Locks::new(store.clone()).lock("a").await.unwrap();
+    store.set_available(false);
+    sleep(TTL / 2).await;
+    store.set_available(true);
+    sleep(TTL).await;
+    let steps = ["granted", "not answer", "renewal failed", "reconnected"];
+    assert_logged(name, &steps);
 }

@@ -3,9 +3,12 @@
 
 mod encoding;
 mod hand_over;
+mod kinds;
 mod limits;
 mod logs;
 mod memory;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod outages;
 mod probe;
 mod runtimes;

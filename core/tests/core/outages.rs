@@ -96,7 +96,11 @@ async fn waiter_without_a_timeout_rides_out_an_outage_for_one_ttl() {
 async fn status_is_not_retried_on_a_closed_store() {
     let (probe, locks) = Probe::client();
     probe.set(Call::Inspect, Quirk::Fail);
-    let (status, ()) = tokio::join!(biased; locks.status("a"), locks.close());
+    let close = async {
+        settle().await;
+        locks.close().await;
+    };
+    let (status, ()) = tokio::join!(locks.status("a"), close);
     assert_eq!(kind(status), Some(Closed));
     assert_eq!(probe.count(Call::Close), 1);
     assert_eq!(probe.count(Call::Inspect), 1);

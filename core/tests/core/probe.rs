@@ -32,6 +32,7 @@ pub(crate) enum Call {
     Wait,
     Release,
     Renew,
+    Downgrade,
     Inspect,
     Close,
 }
@@ -154,6 +155,10 @@ impl Store for Probe {
             results.fill(Ok(Renewed::Alive(Life::Since(moment))));
         }
         results
+    }
+
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        single(self.begin(Call::Downgrade), self.memory.downgrade(claim)).await
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {

@@ -8,7 +8,8 @@ use std::thread::{self, Thread};
 
 use fencelock_core::ErrorKind::{Closed, Lost, Unsupported};
 use fencelock_core::{
-    Error, Guarantees, Guard, Lock, Locks, MemoryStore, MultiGuard, Owner, Status, Token, TryLock,
+    Election, Error, Guarantees, Guard, Lock, Locks, MemoryStore, MultiGuard, Owner, Semaphore,
+    Status, Token, TryLock, WriteGuard,
 };
 use tokio::runtime::{Builder, Runtime};
 
@@ -78,11 +79,17 @@ const _: () = {
     fn spawnable(_: impl Future + Send + 'static) {}
 
     shared::<(Locks, Owner, Guard, MultiGuard, MemoryStore)>();
+    shared::<(WriteGuard, Semaphore, Election)>();
     shared::<(Error, Token, Status, Guarantees)>();
     request::<Lock<Guard>>();
     request::<Lock<MultiGuard>>();
     request::<TryLock<Guard>>();
     request::<TryLock<MultiGuard>>();
+    let _ = |election: Election, writer: WriteGuard| {
+        send(election.leader());
+        spawnable(async move { election.changes().next().await });
+        spawnable(writer.downgrade());
+    };
     let _ = |locks: Locks, one: Guard, many: MultiGuard| {
         send(locks.status("a"));
         send(locks.list());

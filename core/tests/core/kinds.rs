@@ -1,0 +1,94 @@
+//! What core alone decides about read-write locks, semaphores and elections.
+
+use fencelock_core::ErrorKind::{Busy, Closed, Unavailable, Unsupported};
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use crate::probe::{Call, Probe, Quirk, TTL, kind, ms, settle};
+
+#[tokio::test(start_paused = true)]
+async fn reader_reenters_past_a_waiting_writer_and_cannot_upgrade() {
+    let (probe, locks) = Probe::client();
+    let me = locks.owner();
+    let outer = me.read("a").await.unwrap();
+    let writer = tokio::spawn(probe.rival().write("a"));
+    settle().await;
+    let inner = me.read("a").now_or_never().unwrap().unwrap();
+    assert_eq!((inner.token(), inner.hold_count()), (outer.token(), 2));
+    assert_eq!(kind(me.write("a").await), Some(Unsupported));
+    assert_eq!(kind(me.try_write("a").await), Some(Unsupported));
+    assert!(outer.is_held() && !writer.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
+async fn lock_is_downgraded_when_the_owners_last_write_guard_goes() {
+    let (probe, locks) = Probe::client();
+    let outer = locks.write("a").await.unwrap();
+    let mut stopped_writing = outer.lost().boxed();
+    let inner = outer.owner().write("a").await.unwrap();
+    let reader = inner.downgrade().await.unwrap();
+    assert_eq!(kind(probe.rival().try_read("a").await), Some(Busy));
+    assert!((&mut stopped_writing).now_or_never().is_none());
+
+    drop(outer);
+    assert_eq!(kind(locks.try_read("a").await), None);
+    assert!(stopped_writing.now_or_never().is_some());
+    assert!(reader.is_held() && reader.lost().now_or_never().is_none());
+    assert_eq!(kind(probe.rival().try_write("a").await), Some(Busy));
+}
+
+#[tokio::test(start_paused = true)]
+async fn unanswered_downgrade_keeps_the_lock_and_is_repeated() {
+    let (probe, locks) = Probe::client();
+    let writer = locks.write("a").await.unwrap();
+    probe.set(Call::Downgrade, Quirk::Fail);
+    let reader = writer.downgrade().await.unwrap();
+    let other = tokio::spawn(probe.rival().read("a"));
+    sleep(TTL).await;
+    assert!(reader.is_held() && !other.is_finished());
+    assert!(probe.count(Call::Downgrade) < 100);
+    probe.heal();
+    sleep(TTL / 20).await;
+    assert!(other.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_answer_refuses_only_the_tries_that_it_leaves_no_room_for() {
+    let (probe, locks) = Probe::client();
+    let semaphore = locks.semaphore("a", 5);
+    let tries = [3, 3, 3, 1, 2, 1, 1, 1].map(|permits| semaphore.try_acquire(permits));
+    let outcomes = join_all(tries).await;
+    let won: Vec<_> = outcomes.iter().map(|o| u8::from(o.is_ok())).collect();
+    assert_eq!(won, [1, 0, 0, 1, 0, 1, 0, 0]);
+    assert!(probe.count(Call::Acquire) < won.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn local_reader_is_no_proof_that_the_lock_is_busy() {
+    let (probe, locks) = Probe::client();
+    let _reader = locks.read("a").await.unwrap();
+    probe.set(Call::Acquire, Quirk::Hang);
+    let second = locks.read("a").timeout(ms(10)).await;
+    assert_eq!(kind(second), Some(Unavailable));
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_report_each_ttl_of_an_outage_and_end_with_the_client() {
+    let (probe, locks) = Probe::client();
+    let mut changes = locks.election("a").changes();
+    assert_eq!(changes.next().await.unwrap().unwrap(), None);
+
+    probe.set(Call::Inspect, Quirk::Fail);
+    let start = Instant::now();
+    assert_eq!(kind(changes.next().await.unwrap()), Some(Unavailable));
+    assert!((TTL..TTL * 2).contains(&start.elapsed()));
+    assert!(probe.count(Call::Inspect) < 1000);
+
+    probe.heal();
+    let _leader = probe.rival().election("a").campaign("b").await.unwrap();
+    assert_eq!(changes.next().await.unwrap().unwrap().unwrap().value, "b");
+    let (last, ()) = tokio::join!(changes.next(), locks.close());
+    assert_eq!(kind(last.unwrap()), Some(Closed));
+    assert!(changes.next().await.is_none());
+}

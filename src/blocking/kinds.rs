@@ -1,0 +1,77 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::client::Client;
+use super::guard::Guard;
+use super::request::{Lock, TryLock};
+use crate::{Leader, Result};
+
+/// As [`fencelock::Semaphore`](crate::Semaphore).
+#[derive(Clone)]
+pub struct Semaphore(pub(super) crate::Semaphore, pub(super) Arc<Client>);
+
+impl Semaphore {
+    /// As [`fencelock::Semaphore::acquire`](crate::Semaphore::acquire).
+    pub fn acquire(&self, permits: u32) -> Lock<Guard> {
+        Lock::new(&self.1, self.0.acquire(permits), Guard::new)
+    }
+
+    /// As [`fencelock::Semaphore::try_acquire`](crate::Semaphore::try_acquire).
+    pub fn try_acquire(&self, permits: u32) -> TryLock<Guard> {
+        self.acquire(permits).into_try()
+    }
+}
+
+/// As [`fencelock::Election`](crate::Election).
+#[derive(Clone)]
+pub struct Election(pub(super) crate::Election, pub(super) Arc<Client>);
+
+impl Election {
+    /// As [`fencelock::Election::campaign`](crate::Election::campaign).
+    pub fn campaign(&self, value: impl AsRef<str>) -> Lock<Guard> {
+        Lock::new(&self.1, self.0.campaign(value), Guard::new)
+    }
+
+    /// The present leader, if there is one.
+    ///
+    /// # Errors
+    /// As for [`fencelock::Election::leader`](crate::Election::leader).
+    pub fn leader(&self) -> Result<Option<Leader>> {
+        self.1.block_on(self.0.leader())
+    }
+
+    /// As [`fencelock::Election::changes`](crate::Election::changes).
+    pub fn changes(&self) -> Changes {
+        Changes(self.0.changes(), Arc::clone(&self.1))
+    }
+}
+
+/// The changes of an [`Election`]'s leader. Each `next` blocks until there is one.
+#[must_use = "an iterator does nothing until it is used"]
+pub struct Changes(crate::Changes, Arc<Client>);
+
+impl Iterator for Changes {
+    type Item = Result<Option<Leader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.1.block_on(self.0.next())
+    }
+}
+
+impl fmt::Debug for Semaphore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Election {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

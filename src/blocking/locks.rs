@@ -1,0 +1,211 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::client::{Client, block_on};
+use super::guard::{Guard, MultiGuard, WriteGuard};
+use super::kinds::{Election, Semaphore};
+use super::request::{Lock, TryLock};
+use crate::{Config, Guarantees, Kind, Result, Status, Store, watchdog_thread};
+
+/// As [`fencelock::Locks`](crate::Locks).
+///
+/// Dropping the last of its clones, guards and other handles is a [`close`](Self::close), which
+/// waits until the releases have gone out. A client in a `static` is never dropped, so
+/// [`unlock`](Guard::unlock) its guards, or close it, before the program exits.
+#[derive(Clone)]
+pub struct Locks {
+    client: Arc<Client>,
+}
+
+/// As [`fencelock::Owner`](crate::Owner).
+#[derive(Clone)]
+pub struct Owner {
+    owner: crate::Owner,
+    client: Arc<Client>,
+}
+
+/// The requests that a client and an owner both make, through the field that has the async one.
+macro_rules! requests {
+    ($type:ident, $($field:ident).+) => {
+        impl $type {
+            /// As [`fencelock::Locks::lock`](crate::Locks::lock).
+            pub fn lock(&self, name: impl AsRef<str>) -> Lock<Guard> {
+                Lock::new(&self.client, self.$($field).+.lock(name), Guard::new)
+            }
+
+            /// As [`fencelock::Locks::try_lock`](crate::Locks::try_lock).
+            pub fn try_lock(&self, name: impl AsRef<str>) -> TryLock<Guard> {
+                self.lock(name).into_try()
+            }
+
+            /// As [`fencelock::Locks::lock_all`](crate::Locks::lock_all).
+            pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock<MultiGuard> {
+                Lock::new(&self.client, self.$($field).+.lock_all(names), MultiGuard::new)
+            }
+
+            /// As [`fencelock::Locks::try_lock_all`](crate::Locks::try_lock_all).
+            pub fn try_lock_all(
+                &self,
+                names: impl IntoIterator<Item: AsRef<str>>,
+            ) -> TryLock<MultiGuard> {
+                self.lock_all(names).into_try()
+            }
+
+            /// As [`fencelock::Locks::read`](crate::Locks::read).
+            pub fn read(&self, name: impl AsRef<str>) -> Lock<Guard> {
+                Lock::new(&self.client, self.$($field).+.read(name), Guard::new)
+            }
+
+            /// As [`fencelock::Locks::try_read`](crate::Locks::try_read).
+            pub fn try_read(&self, name: impl AsRef<str>) -> TryLock<Guard> {
+                self.read(name).into_try()
+            }
+
+            /// As [`fencelock::Locks::write`](crate::Locks::write).
+            pub fn write(&self, name: impl AsRef<str>) -> Lock<WriteGuard> {
+                Lock::new(&self.client, self.$($field).+.write(name), WriteGuard::new)
+            }
+
+            /// As [`fencelock::Locks::try_write`](crate::Locks::try_write).
+            pub fn try_write(&self, name: impl AsRef<str>) -> TryLock<WriteGuard> {
+                self.write(name).into_try()
+            }
+        }
+
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.$($field).+.fmt(f)
+            }
+        }
+    };
+}
+
+requests!(Locks, client.locks);
+requests!(Owner, owner);
+
+impl Owner {
+    pub(super) fn new(owner: crate::Owner, client: &Arc<Client>) -> Self {
+        let client = Arc::clone(client);
+        Self { owner, client }
+    }
+}
+
+impl Locks {
+    /// Connects as [`Config::connect`] does.
+    ///
+    /// # Errors
+    /// As for [`Config::connect`].
+    pub fn connect(config: &Config) -> Result<Self> {
+        let runtime = watchdog_thread::runtime()?;
+        let locks = block_on(&runtime, config.clone().with_watchdog_thread().connect())?;
+        let client = Arc::new(Client { locks, runtime });
+        Ok(Self { client })
+    }
+
+    /// A client of a store that needs no connecting, such as a [`MemoryStore`](crate::MemoryStore).
+    /// For any other store of your own, see [`Config::register`].
+    ///
+    /// # Errors
+    /// [`LimitExceeded`](crate::ErrorKind::LimitExceeded) if no thread can be started.
+    pub fn new(store: impl Store) -> Result<Self> {
+        let runtime = watchdog_thread::runtime()?;
+        let locks = block_on(&runtime, async { crate::Locks::new(store) });
+        let client = Arc::new(Client { locks, runtime });
+        Ok(Self { client })
+    }
+
+    /// As [`fencelock::Locks::semaphore`](crate::Locks::semaphore).
+    pub fn semaphore(&self, name: impl AsRef<str>, capacity: u32) -> Semaphore {
+        let semaphore = self.client.locks.semaphore(name, capacity);
+        Semaphore(semaphore, Arc::clone(&self.client))
+    }
+
+    /// As [`fencelock::Locks::election`](crate::Locks::election).
+    pub fn election(&self, name: impl AsRef<str>) -> Election {
+        Election(self.client.locks.election(name), Arc::clone(&self.client))
+    }
+
+    /// A new owner, whose locks are reentrant.
+    pub fn owner(&self) -> Owner {
+        Owner::new(self.client.locks.owner(), &self.client)
+    }
+
+    /// Whether a mutex is held, and where the store knows, by whom.
+    ///
+    /// # Errors
+    /// As for [`fencelock::Locks::status`](crate::Locks::status).
+    pub fn status(&self, name: impl AsRef<str>) -> Result<Status> {
+        self.status_of(Kind::Mutex, name)
+    }
+
+    /// Like [`status`](Self::status), for any kind of lock.
+    ///
+    /// # Errors
+    /// As for [`status`](Self::status).
+    pub fn status_of(&self, kind: Kind, name: impl AsRef<str>) -> Result<Status> {
+        let client = &self.client;
+        client.block_on(client.locks.status_of(kind, name))
+    }
+
+    /// The held locks of the namespace, of every kind, sorted by name.
+    ///
+    /// # Errors
+    /// As for [`fencelock::Locks::list`](crate::Locks::list).
+    pub fn list(&self) -> Result<Vec<Status>> {
+        self.client.block_on(self.client.locks.list())
+    }
+
+    /// Removes a mutex's holder, whoever it is, and returns whether there was one.
+    ///
+    /// # Errors
+    /// As for [`fencelock::Locks::force_unlock`](crate::Locks::force_unlock).
+    pub fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool> {
+        self.force_unlock_of(Kind::Mutex, name)
+    }
+
+    /// Like [`force_unlock`](Self::force_unlock), for any kind of lock. It removes every holder.
+    ///
+    /// # Errors
+    /// As for [`force_unlock`](Self::force_unlock).
+    pub fn force_unlock_of(&self, kind: Kind, name: impl AsRef<str>) -> Result<bool> {
+        let client = &self.client;
+        client.block_on(client.locks.force_unlock_of(kind, name))
+    }
+
+    /// Describes each setting of the server that puts locks at risk.
+    ///
+    /// # Errors
+    /// As for [`status`](Self::status).
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        self.client.block_on(self.client.locks.warnings())
+    }
+
+    /// Where this store falls short of the contract, and what it can tell.
+    pub fn guarantees(&self) -> Guarantees {
+        self.client.locks.guarantees()
+    }
+
+    /// The `ttl` in force, which the server may have rounded or clamped.
+    pub fn ttl(&self) -> Duration {
+        self.client.locks.ttl()
+    }
+
+    /// As [`fencelock::Locks::close`](crate::Locks::close). It never returns while the caller
+    /// itself keeps a guard.
+    pub fn close(&self) {
+        self.client.block_on(self.client.locks.close());
+    }
+
+    /// Like [`close`](Self::close), but marks the guards lost instead of waiting for them.
+    pub fn close_now(&self) {
+        self.client.block_on(self.client.locks.close_now());
+    }
+}
+
+/// Names the store, without its credentials.
+impl fmt::Display for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.client.locks, f)
+    }
+}
