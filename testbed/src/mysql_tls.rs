@@ -10,8 +10,12 @@ use crate::{Authority, Issued, Kind, Server};
 const SETUP: &str = "\
     CREATE TABLE IF NOT EXISTS fencelock.fencelock_tokens (id TINYINT NOT NULL PRIMARY KEY, \
     shift BIGINT NOT NULL, ceiling BIGINT NOT NULL, reserved BIGINT NOT NULL) ENGINE = InnoDB;\n\
+    CREATE TABLE IF NOT EXISTS fencelock.fencelock_leaders (name VARBINARY(64) NOT NULL PRIMARY KEY, \
+    claim CHAR(32) CHARACTER SET ascii NOT NULL, number BIGINT NOT NULL, \
+    value VARBINARY(1024) NOT NULL) ENGINE = InnoDB;\n\
     CREATE USER IF NOT EXISTS locker IDENTIFIED BY 'sesame' REQUIRE X509;\n\
-    GRANT SELECT, INSERT, UPDATE ON fencelock.fencelock_tokens TO locker;\n";
+    GRANT SELECT, INSERT, UPDATE ON fencelock.fencelock_tokens TO locker;\n\
+    GRANT SELECT, INSERT, UPDATE, DELETE ON fencelock.fencelock_leaders TO locker;\n";
 
 /// A MySQL or MariaDB that speaks TLS, with a certificate for 127.0.0.1 alone.
 ///
