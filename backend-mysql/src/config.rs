@@ -7,6 +7,8 @@ use fencelock_core::{Error, ErrorKind, Fault, Guarantees, Result};
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
+use crate::slots::SLOTS;
+
 const DEFAULT_PORT: u16 = 3306;
 const DEFAULT_MAX_CONNECTIONS: u16 = 16;
 
@@ -67,6 +69,8 @@ pub(crate) fn guarantees(max_waiters: usize) -> Guarantees {
     guarantees.lists_names = false;
     guarantees.forces_unlock = false;
     guarantees.detailed_status = false;
+    guarantees.max_holders = Some(SLOTS);
+    guarantees.pushes_leader = false;
     guarantees
 }
 

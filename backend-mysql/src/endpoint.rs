@@ -9,17 +9,23 @@ use tokio::time::timeout;
 use crate::config::Config;
 use crate::connection::Connection;
 use crate::error::{Failure, unavailable};
-use crate::holdings::{Holdings, list};
-use crate::keys::Key;
+use crate::holdings::Holdings;
+use crate::keys::{Key, list};
+use crate::leaders::{self, Leaders};
 use crate::tokens::Tokens;
 use crate::{locked, server};
+
+pub(crate) struct Tables {
+    pub(crate) tokens: Tokens,
+    pub(crate) leaders: Leaders,
+}
 
 /// What all of one client's connections have in common.
 pub(crate) struct Endpoint {
     pub(crate) config: Config,
     /// Signalled when a connection is found broken.
     pub(crate) disturbance: Notify,
-    tokens: Arc<Tokens>,
+    tables: Arc<Tables>,
     /// The markers of the last connections that prepared the server. While one of them is held,
     /// this is the same server in the same run, and a new connection need not commit anything.
     witnesses: Mutex<Vec<Key>>,
@@ -30,7 +36,10 @@ impl Endpoint {
 
     pub(crate) fn new(config: Config) -> Self {
         Self {
-            tokens: Arc::new(Tokens::new(&config.database)),
+            tables: Arc::new(Tables {
+                tokens: Tokens::new(&config.database),
+                leaders: Leaders::new(&config.database, config.settings.ttl),
+            }),
             config,
             disturbance: Notify::new(),
             witnesses: Mutex::default(),
@@ -43,7 +52,7 @@ impl Endpoint {
             .await
             .map_err(|_| unavailable(format!("the server did not answer within {limit:?}")))?
             .map_err(|failure| failure.error())?;
-        Ok(Holdings::new(connection, Arc::clone(&self.tokens)))
+        Ok(Holdings::new(connection, Arc::clone(&self.tables)))
     }
 
     async fn open(&self, marker: &Key) -> Result<Connection, Failure> {
@@ -61,7 +70,8 @@ impl Endpoint {
             }
             verdict => verdict?,
         }
-        self.tokens.advance(&mut connection).await?;
+        self.tables.tokens.advance(&mut connection).await?;
+        leaders::sweep(&mut connection).await?;
         let mut witnesses = locked(&self.witnesses);
         witnesses.insert(0, marker.clone());
         witnesses.truncate(Self::WITNESSES);

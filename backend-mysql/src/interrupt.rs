@@ -6,7 +6,7 @@ use fencelock_core::Result;
 use tokio::time::{sleep, timeout};
 
 use crate::error::unavailable;
-use crate::holdings::Lock;
+use crate::lock::Lock;
 use crate::pool::Pool;
 use crate::session::Session;
 

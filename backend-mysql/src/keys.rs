@@ -3,34 +3,67 @@
 use std::fmt;
 use std::sync::Arc;
 
+use fencelock_core::Kind;
 use fencelock_core::store::{ClaimId, Name, Namespace};
 use sha2::{Digest, Sha256};
 
 /// MySQL's limit. MariaDB allows more, but both get the same keys.
 const MAX_LEN: usize = 64;
+/// Leaves room for the longest ending, which is `~semaphore/63/64`.
+const MAX_STEM_LEN: usize = 48;
+
+/// What stands before a claim's id in its [`Key::proof`].
+pub(crate) const CLAIM_PREFIX: &str = "#claim:";
 
 /// The name of a lock on the server. It displays as a quoted SQL literal.
 ///
 /// Several statements in one flight cannot have bound parameters, so this is the only form in
-/// which a user's text reaches SQL, and it has nothing but `a-z 0-9 _ . : - #`.
+/// which a user's text reaches SQL, and it has nothing but `a-z 0-9 _ . : - # ~ /`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key(Arc<str>);
 
 impl Key {
     /// `namespace:name` if that is short and plain, and otherwise `#` and most of its SHA-256.
     /// Capitals are not plain here, because MySQL ignores letter case.
+    ///
+    /// The kinds other than the mutex add their ending, whose `~` is in no mutex's key.
     pub(crate) fn new(namespace: &Namespace, name: &Name) -> Self {
+        if name.kind() == Kind::Mutex {
+            return Self(Self::stem(namespace, name, MAX_LEN).into());
+        }
+        let escaped = name.escaped();
+        let kind = escaped.rsplit('~').next().unwrap_or_default();
+        Self(format!("{}~{kind}", Self::stem(namespace, name, MAX_STEM_LEN)).into())
+    }
+
+    fn stem(namespace: &Namespace, name: &Name, max_len: usize) -> String {
         let text = match namespace.as_str() {
             "" => name.as_str().to_owned(),
             namespace => format!("{namespace}:{}", name.as_str()),
         };
         let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'.' | b':' | b'-');
-        if text.len() <= MAX_LEN && text.bytes().all(is_plain) {
-            return Self(text.into());
+        if text.len() <= max_len && text.bytes().all(is_plain) {
+            return text;
         }
         let mut hashed = format!("#{:x}", Sha256::digest(text));
-        hashed.truncate(MAX_LEN);
-        Self(hashed.into())
+        hashed.truncate(max_len);
+        hashed
+    }
+
+    /// A key that belongs with this one. `part` is a number or a word of this crate's.
+    pub(crate) fn side(&self, part: impl fmt::Display) -> Self {
+        Self(format!("{}/{part}", self.0).into())
+    }
+
+    /// An SQL expression for the [`side`](Self::side) whose part is the value of `expression`,
+    /// followed by `rest`.
+    pub(crate) fn side_at(&self, expression: &str, rest: &str) -> String {
+        format!("CONCAT('{}/', {expression}, '{rest}')", self.0)
+    }
+
+    /// The key by which a leader shows that its row is its own.
+    pub(crate) fn proof(claim: ClaimId) -> Self {
+        Self(format!("{CLAIM_PREFIX}{claim}").into())
     }
 
     /// A fresh key for a connection to hold all its life, by which others find it. Its id would
@@ -44,6 +77,11 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "'{}'", self.0)
     }
+}
+
+/// Joins SQL expressions with commas.
+pub(crate) fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
@@ -62,6 +100,27 @@ mod tests {
         assert_eq!(key("shop", "order:42_a.b-c"), "shop:order:42_a.b-c");
         assert_eq!(key("", "order:42"), "order:42");
         assert_eq!(key("", &"n".repeat(64)), "n".repeat(64));
+    }
+
+    #[test]
+    fn other_kinds_match_the_stored_format() {
+        let key = |kind, name: &str| {
+            let name = Name::new(name).unwrap().with_kind(kind);
+            Key::new(&Namespace::new("shop").unwrap(), &name)
+        };
+        assert_eq!(&*key(Kind::ReadWrite, "a").0, "shop:a~rw");
+        assert_eq!(&*key(Kind::Election, "a").0, "shop:a~election");
+        assert_eq!(
+            &*key(Kind::ReadWrite, "Order").0,
+            "#1c56e7d009e5fb6b393dc68aa3e22b25128e59115395756~rw"
+        );
+        assert!(key(Kind::Mutex, "a~rw").0.starts_with('#'));
+
+        let longest = "n".repeat(43);
+        let tag = key(Kind::Semaphore, &longest).side(63).side(64);
+        assert_eq!(*tag.0, format!("shop:{longest}~semaphore/63/64"));
+        assert_eq!(tag.0.len(), MAX_LEN);
+        assert!(key(Kind::Semaphore, &"n".repeat(44)).0.starts_with('#'));
     }
 
     #[test]

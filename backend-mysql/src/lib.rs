@@ -2,7 +2,8 @@
 //!
 //! A claim is a `GET_LOCK`, and lives as long as its connection, which the server closes after
 //! `ttl` of silence. Free locks are taken on one shared connection. A claim that has to wait
-//! gets a connection to itself, and stands in the server's own queue.
+//! gets a connection to itself, and stands in the server's own queue. Read-write locks and
+//! semaphores are made of several such locks, and an election of one and a row.
 //!
 //! Applications use this through the crate `fencelock`, with a `mysql://` URL.
 
@@ -13,12 +14,16 @@ mod error;
 mod holdings;
 mod interrupt;
 mod keys;
+mod leaders;
 mod lines;
+mod lock;
 mod places;
 mod pool;
 mod renewal;
 mod server;
 mod session;
+mod slots;
+mod table;
 mod tokens;
 mod waiter;
 
@@ -29,19 +34,23 @@ use fencelock_core::store::{
     Answer, Claim, Inspection, Life, Name, Released, Renewed, Request, Settings, StoreUrl, Waited,
     async_trait,
 };
-use fencelock_core::{Error, ErrorKind, Guarantees, Result, Store};
-use futures_util::future::join_all;
+use fencelock_core::{Error, ErrorKind, Guarantees, Kind, Result, Store};
+use futures_util::future::{join, join_all};
 use tokio::time::timeout;
 
 use crate::config::Config;
 use crate::error::unavailable;
-use crate::holdings::{Attempt, KEYS_PER_FLIGHT, Lock};
+use crate::holdings::{Attempt, KEYS_PER_FLIGHT};
 use crate::keys::Key;
 use crate::lines::Lines;
+use crate::lock::Lock;
 use crate::places::{Place, Places};
 use crate::pool::Pool;
 use crate::session::Session;
-use crate::waiter::Waiter;
+use crate::waiter::{Spot, Waiter};
+
+/// An attempt on slots names each of them, in up to 13 KB of SQL.
+const ENTRIES_PER_FLIGHT: usize = 32;
 
 /// Locks on one MySQL or MariaDB server.
 pub struct MySqlStore {
@@ -80,15 +89,8 @@ impl MySqlStore {
         })
     }
 
-    fn key(&self, name: &Name) -> Key {
-        Key::new(&self.settings().namespace, name)
-    }
-
     fn lock(&self, claim: &Claim) -> Lock {
-        Lock {
-            key: self.key(&claim.name),
-            claim: claim.id,
-        }
+        Lock::new(&self.settings().namespace, claim)
     }
 
     /// Records that a request is about to be tried on `session`, and says which locks to try.
@@ -103,8 +105,22 @@ impl MySqlStore {
         if must_yield { Vec::new() } else { locks }
     }
 
-    /// Tries as many requests as fit one flight.
-    async fn acquire_together(&self, requests: &[Request]) -> Vec<Result<Answer>> {
+    async fn acquire_mutexes(&self, requests: &[&Request]) -> Vec<Result<Answer>> {
+        let mut keys = requests.first().map_or(0, |first| first.claims().len());
+        let flights = requests.chunk_by(|_, next| {
+            keys += next.claims().len();
+            let fits = keys <= KEYS_PER_FLIGHT;
+            if !fits {
+                keys = next.claims().len();
+            }
+            fits
+        });
+        let flights = join_all(flights.map(|flight| self.take_together(flight)));
+        flights.await.into_iter().flatten().collect()
+    }
+
+    /// Tries as many requests for mutexes as fit one flight.
+    async fn take_together(&self, requests: &[&Request]) -> Vec<Result<Answer>> {
         let session = self.pool.shared();
         let attempts = requests.iter().map(|r| self.attempt(r, &session)).collect();
         match session.take(attempts).await {
@@ -113,6 +129,25 @@ impl MySqlStore {
             }
             Err(error) => vec![Err(error); requests.len()],
         }
+    }
+
+    /// Tries requests of the other kinds, which have one claim each.
+    async fn enter_together(&self, requests: &[&Request]) -> Vec<Result<Answer>> {
+        let session = self.pool.shared();
+        let locks = requests.iter().map(|r| self.attempt(r, &session).pop());
+        let locks: Vec<_> = locks.collect();
+        let mut entered = match session
+            .enter(locks.iter().flatten().cloned().collect())
+            .await
+        {
+            Ok(entered) => entered.into_iter(),
+            Err(error) => return vec![Err(error); requests.len()],
+        };
+        let answers = requests.iter().zip(locks).map(|(request, lock)| {
+            let number = lock.and_then(|_| entered.next()).unwrap_or(Ok(None));
+            async move { self.answer(request, number?).await }
+        });
+        join_all(answers).await
     }
 
     async fn answer(&self, request: &Request, number: Option<u64>) -> Result<Answer> {
@@ -163,17 +198,20 @@ impl Store for MySqlStore {
     }
 
     async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
-        let mut keys = requests.first().map_or(0, |first| first.claims().len());
-        let flights = requests.chunk_by(|_, next| {
-            keys += next.claims().len();
-            let fits = keys <= KEYS_PER_FLIGHT;
-            if !fits {
-                keys = next.claims().len();
-            }
-            fits
-        });
-        let flights = join_all(flights.map(|flight| self.acquire_together(flight)));
-        flights.await.into_iter().flatten().collect()
+        let is_mutex = |request: &&Request| {
+            let first = request.claims().first();
+            first.is_none_or(|claim| claim.name.kind() == Kind::Mutex)
+        };
+        let (mutexes, others): (Vec<_>, Vec<_>) = requests.iter().partition(is_mutex);
+        let others = others.chunks(ENTRIES_PER_FLIGHT);
+        let others = join_all(others.map(|flight| self.enter_together(flight)));
+        let (mutexes, others) = join(self.acquire_mutexes(&mutexes), others).await;
+        let (mut mutexes, mut others) = (mutexes.into_iter(), others.into_iter().flatten());
+        let answer = |request| match is_mutex(&request) {
+            true => mutexes.next(),
+            false => others.next(),
+        };
+        requests.iter().filter_map(answer).collect()
     }
 
     async fn wait(&self, claim: &Claim) -> Result<Waited> {
@@ -234,12 +272,24 @@ impl Store for MySqlStore {
         renewal::renew(&self.pool, places.collect()).await
     }
 
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let session = match self.places.get(claim.id) {
+            Some(Place::Shared(session)) => session,
+            Some(Place::Waiter(waiter)) => match waiter.spot() {
+                Some(Spot::On(session)) => session,
+                _ => return Ok(()),
+            },
+            None => return Ok(()),
+        };
+        let lock = self.lock(claim);
+        session.downgrade(lock.clone()).await?;
+        self.lines.ring(&lock.key);
+        Ok(())
+    }
+
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
-        let holder = format!("SELECT IS_USED_LOCK({}) AS holder", self.key(name));
-        let rows = self.pool.shared().ask(holder).await?;
-        let mut inspection = Inspection::default();
-        inspection.held = rows.first().is_some_and(|row| row.text(0).is_some());
-        Ok(inspection)
+        let key = Key::new(&self.settings().namespace, name);
+        self.pool.shared().inspect(key, name.kind()).await
     }
 
     async fn force(&self, _name: &Name) -> Result<bool> {

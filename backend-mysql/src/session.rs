@@ -10,16 +10,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use fencelock_core::store::{Moment, Released};
-use fencelock_core::{Error, Result};
+use fencelock_core::store::{Inspection, Moment, Released};
+use fencelock_core::{Error, Kind, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::connection::Row;
 use crate::endpoint::Endpoint;
 use crate::error::{Failure, unavailable};
-use crate::holdings::{Attempt, Holdings, Lock};
+use crate::holdings::{Attempt, Entered, Holdings, Turn};
 use crate::keys::Key;
+use crate::lock::Lock;
 use crate::locked;
 
 type Reply<T> = oneshot::Sender<Result<T>>;
@@ -27,7 +28,10 @@ type Reply<T> = oneshot::Sender<Result<T>>;
 enum Command {
     Ready(Reply<()>),
     Take(Vec<Attempt>, Reply<Vec<Option<u64>>>),
-    Wait(Lock, Reply<Option<u64>>),
+    Wait(Lock, Reply<Turn>),
+    Enter(Vec<Lock>, Reply<Vec<Entered>>),
+    Downgrade(Lock, Reply<()>),
+    Inspect(Key, Kind, Reply<Inspection>),
     Release(Vec<Lock>, Reply<Vec<Released>>),
     Ping(Reply<()>),
     Ask(String, Reply<Vec<Row>>),
@@ -35,7 +39,7 @@ enum Command {
 }
 
 /// A handle to the task, which closes the connection when the last handle is gone. Each method
-/// gives its command when it is called, not when its future is polled.
+/// that is not `async` gives its command when it is called, not when its future is polled.
 #[derive(Clone)]
 pub(crate) struct Session(Arc<Handle>);
 
@@ -74,7 +78,7 @@ impl Session {
         Self(Arc::new(Handle { commands, state }))
     }
 
-    /// Resolves once the connection is open and all earlier commands are done.
+    /// Resolves once the connection is open, all earlier commands are done, and it owes nothing.
     pub(crate) fn ready(&self) -> impl Future<Output = Result<()>> + use<> {
         self.call(Command::Ready)
     }
@@ -87,8 +91,36 @@ impl Session {
     }
 
     /// Only for a session that holds nothing: `wait_timeout` does not run during a wait.
-    pub(crate) fn wait(&self, lock: Lock) -> impl Future<Output = Result<Option<u64>>> + use<> {
+    pub(crate) fn wait(&self, lock: Lock) -> impl Future<Output = Result<Turn>> + use<> {
         self.call(|reply| Command::Wait(lock, reply))
+    }
+
+    pub(crate) fn enter(
+        &self,
+        locks: Vec<Lock>,
+    ) -> impl Future<Output = Result<Vec<Entered>>> + use<> {
+        self.call(|reply| Command::Enter(locks, reply))
+    }
+
+    pub(crate) async fn enter_one(&self, lock: &Lock) -> Entered {
+        let entered = self.enter(vec![lock.clone()]).await?;
+        entered.into_iter().next().unwrap_or(Ok(None))
+    }
+
+    /// A lock that went with the connection needs none.
+    pub(crate) async fn downgrade(&self, lock: Lock) -> Result<()> {
+        match self.call(|reply| Command::Downgrade(lock, reply)).await {
+            Err(_) if self.has_ended() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub(crate) fn inspect(
+        &self,
+        key: Key,
+        kind: Kind,
+    ) -> impl Future<Output = Result<Inspection>> + use<> {
+        self.call(|reply| Command::Inspect(key, kind, reply))
     }
 
     /// Locks that went with the connection are [`Released::Absent`].
@@ -251,13 +283,23 @@ impl State {
     /// Fails if the connection is of no further use.
     async fn execute(&self, command: Command, holdings: &mut Holdings) -> Result<()> {
         match command {
-            Command::Ready(reply) | Command::Close(reply) => self.answer(reply, Ok(()), holdings),
+            Command::Ready(reply) => self.answer(reply, holdings.settle().await, holdings),
+            Command::Close(reply) => self.answer(reply, Ok(()), holdings),
             Command::Take(attempts, reply) => {
                 self.answer(reply, holdings.take(&attempts).await, holdings)
             }
             Command::Wait(lock, reply) => self.answer(reply, holdings.wait(lock).await, holdings),
+            Command::Enter(locks, reply) => {
+                self.answer(reply, holdings.enter(&locks).await, holdings)
+            }
+            Command::Downgrade(lock, reply) => {
+                self.answer(reply, holdings.downgrade(&lock).await, holdings)
+            }
+            Command::Inspect(key, kind, reply) => {
+                self.answer(reply, holdings.inspect(&key, kind).await, holdings)
+            }
             Command::Release(locks, reply) => {
-                self.answer(reply, holdings.release(locks).await, holdings)
+                self.answer(reply, holdings.release(&locks).await, holdings)
             }
             Command::Ping(reply) => self.answer(reply, holdings.ping().await, holdings),
             Command::Ask(sql, reply) => self.answer(reply, holdings.ask(sql).await, holdings),

@@ -5,15 +5,17 @@
 //! the first number of a server's run, and whenever the ceiling is passed, a client moves the
 //! row on to a block above all that was ever valid.
 
-use fencelock_core::{Error, ErrorKind};
-
 use crate::connection::{Connection, Row};
 use crate::error::{Failure, unavailable};
 use crate::server;
+use crate::table::Table;
 
-pub(crate) const TABLE: &str = "fencelock_tokens";
-const COLUMNS: &str = "(id TINYINT NOT NULL PRIMARY KEY, shift BIGINT NOT NULL, \
-                       ceiling BIGINT NOT NULL, reserved BIGINT NOT NULL) ENGINE = InnoDB";
+pub(crate) const TABLE: Table = Table {
+    name: "fencelock_tokens",
+    columns: "(id TINYINT NOT NULL PRIMARY KEY, shift BIGINT NOT NULL, ceiling BIGINT NOT NULL, \
+              reserved BIGINT NOT NULL)",
+    needs: "SELECT, INSERT and UPDATE on the token table",
+};
 
 /// Large enough that its commits are rare, and small enough that numbers stay near the clock.
 const BLOCK: u64 = 10_000;
@@ -64,28 +66,9 @@ impl Tokens {
              ceiling = LAST_INSERT_ID() WHERE id = 1 AND ceiling < LAST_INSERT_ID(); {}",
             self.read
         );
-        let mut reply = connection.query(&advance).await;
-        if reply.as_ref().is_err_and(Failure::is_missing_table) {
-            let create = format!("CREATE TABLE IF NOT EXISTS {TABLE} {COLUMNS}; {advance}");
-            reply = connection.query(create).await;
-        }
-        let rows = reply.map_err(|failure| self.with_remedy(failure))?;
+        let rows = TABLE.write(connection, &self.database, &advance).await?;
         valid_number(rows.first())?
             .ok_or_else(|| Failure::Other(unavailable("a new block of tokens ran out at once")))
-    }
-
-    fn with_remedy(&self, failure: Failure) -> Failure {
-        let error = failure.error();
-        if error.kind() != ErrorKind::Denied {
-            return failure;
-        }
-        let table = format!("`{}`.{TABLE}", self.database.replace('`', "``"));
-        let cause = format!(
-            "{}; this user needs SELECT, INSERT and UPDATE on the token table, which an \
-             administrator creates with: CREATE TABLE IF NOT EXISTS {table} {COLUMNS}",
-            error.cause()
-        );
-        Failure::Other(Error::new(ErrorKind::Denied, cause))
     }
 }
 

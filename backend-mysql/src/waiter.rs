@@ -4,6 +4,9 @@
 //! futures that watch it. With a seat it blocks in `GET_LOCK` on that connection. Without one it
 //! polls on the shared connection, which cannot pass anyone in the server's queue, and takes the
 //! first seat that it is offered.
+//!
+//! A claim that wants slots wins only their gate by that wait. It is then the head of the queue, and
+//! polls on its own connection until it fits.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -15,9 +18,10 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::error::unavailable;
-use crate::holdings::Lock;
+use crate::holdings::Turn;
 use crate::interrupt::{Interrupted, interrupt};
 use crate::lines::{Lines, Ticket};
+use crate::lock::{Lock, Role};
 use crate::pool::{Pool, Seat};
 use crate::session::Session;
 
@@ -162,6 +166,10 @@ impl Task {
         while !ticket.is_first() {
             self.take_place();
             ticket.rung().await;
+            // The claim ahead may have come in with room to spare, so the first poll is due now.
+            if ticket.is_first() {
+                self.lines.ring(&self.lock.key);
+            }
         }
         self.seat = self.pool.try_seat();
         loop {
@@ -202,8 +210,7 @@ impl Task {
     async fn poll(&self) -> Result<Option<u64>> {
         let session = self.pool.shared();
         self.move_to(Spot::On(session.clone()));
-        let numbers = session.take(vec![vec![self.lock.clone()]]).await?;
-        let number = numbers.first().copied().flatten();
+        let number = session.enter_one(&self.lock).await?;
         if number.is_none() {
             self.move_to(Spot::Nowhere);
         }
@@ -213,17 +220,39 @@ impl Task {
     async fn block(&self, session: Session, ticket: Ticket) -> Result<Waited> {
         self.move_to(Spot::Blocked(session.clone()));
         let mut grant = pin!(session.wait(self.lock.clone()));
-        let number = tokio::select! {
+        let mut ticket = Some(ticket);
+        let turn = tokio::select! {
             biased;
-            number = &mut grant => number,
+            turn = &mut grant => turn,
             () = self.seen_waiting(&session) => {
-                drop(ticket);
+                ticket = None;
                 self.take_place();
                 grant.await
             }
         };
-        self.move_to(Spot::On(session));
-        Ok(number?.map_or(Waited::Gone, Waited::Granted))
+        drop(ticket);
+        self.move_to(Spot::On(session.clone()));
+        let number = match (turn?, &self.lock.role) {
+            (Turn::Interrupted, _) => return Ok(Waited::Gone),
+            (Turn::First, _) => self.come_in(&session).await?,
+            // This opens the gate to the next.
+            (Turn::Holds(number), Role::Sharer(_)) => session.ready().await.map(|()| number)?,
+            (Turn::Holds(number), _) => number,
+        };
+        Ok(Waited::Granted(number))
+    }
+
+    /// The server cannot wait for whichever slot comes free first. And between polls
+    /// `wait_timeout` runs, so a frozen head loses the gate.
+    async fn come_in(&self, session: &Session) -> Result<u64> {
+        let since = Moment::now();
+        loop {
+            if let Some(number) = session.enter_one(&self.lock).await? {
+                return Ok(number);
+            }
+            self.take_place();
+            sleep((since.elapsed() / 4).min(POLL_INTERVAL)).await;
+        }
     }
 
     /// Resolves when the server shows the session in its queue, or cannot tell. To have sent the

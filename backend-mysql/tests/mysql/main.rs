@@ -1,6 +1,7 @@
 //! The conformance suite on MariaDB and on MySQL, and a case for each of their traps.
 
 mod connections;
+mod kinds;
 mod names;
 mod security;
 mod servers;
@@ -75,6 +76,13 @@ fn target(name: &'static str, kind: Kind) -> Target {
         silent_holder_lasts_the_ttl_that_is_reported,
         ten_thousand_locks_share_one_connection,
     );
+    cases!(target, kinds:
+        slots_match_the_stored_format,
+        tries_that_meet_at_the_gate_win_while_they_fit,
+        readers_without_a_connection_come_in_up_to_the_cap,
+        slot_that_a_stranger_holds_blocks,
+    );
+    cases!(target, kinds(kind): tables_may_be_missing_denied_or_stale);
     cases!(target, tokens(kind):
         tokens_rise_across_kills_whatever_the_server_defaults,
         tokens_rise_past_the_ceiling_and_a_dropped_table,

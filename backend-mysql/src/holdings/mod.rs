@@ -1,15 +1,19 @@
 //! The locks that one connection holds, and the statements that take and release them.
 
+mod kinds;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use fencelock_core::store::{ClaimId, Released};
 
+pub(crate) use self::kinds::Entered;
 use crate::connection::{Connection, Row};
+use crate::endpoint::Tables;
 use crate::error::Failure;
-use crate::keys::Key;
-use crate::server;
-use crate::tokens::Tokens;
+use crate::keys::{Key, list};
+use crate::lock::{Lock, Role};
+use crate::{leaders, server};
 
 /// A year, in seconds. The negative timeout that means "for ever" on MySQL fails on MariaDB.
 const LONGEST_WAIT: u32 = 365 * 24 * 3600;
@@ -17,37 +21,59 @@ const LONGEST_WAIT: u32 = 365 * 24 * 3600;
 /// Keeps a statement far below any usual `max_allowed_packet`.
 pub(crate) const KEYS_PER_FLIGHT: usize = 1000;
 
-/// A claim, with its name encoded.
-#[derive(Clone, Debug)]
-pub(crate) struct Lock {
-    pub(crate) key: Key,
-    pub(crate) claim: ClaimId,
-}
-
 /// Locks to take all or none of. An attempt on no locks is never granted.
 pub(crate) type Attempt = Vec<Lock>;
 
+/// How a wait in the server's queue ended.
+pub(crate) enum Turn {
+    /// With this rising number.
+    Holds(u64),
+    /// The claim has its key, and has yet to [`enter`](Holdings::enter).
+    First,
+    Interrupted,
+}
+
 pub(crate) struct Holdings {
     connection: Connection,
-    tokens: Arc<Tokens>,
+    tables: Arc<Tables>,
     /// `GET_LOCK` is recursive, so only this keeps two claims on one connection apart.
     held: HashMap<Key, ClaimId>,
+    /// What claims hold beside their keys or in their stead, in the order in which they took it.
+    sides: HashMap<ClaimId, Vec<Key>>,
     /// Keys that the server may count as held, though no claim does.
     owed: Vec<Key>,
 }
 
 impl Holdings {
-    pub(crate) fn new(connection: Connection, tokens: Arc<Tokens>) -> Self {
+    pub(crate) fn new(connection: Connection, tables: Arc<Tables>) -> Self {
         Self {
             connection,
-            tokens,
+            tables,
             held: HashMap::new(),
+            sides: HashMap::new(),
             owed: Vec::new(),
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.held.is_empty()
+        self.held.is_empty() && self.sides.is_empty()
+    }
+
+    fn has_key(&self, lock: &Lock) -> bool {
+        self.held.get(&lock.key) == Some(&lock.claim)
+    }
+
+    /// Tells whether the claim had it.
+    fn give_up_key(&mut self, lock: &Lock) -> bool {
+        let had_key = self.has_key(lock);
+        if had_key {
+            self.held.remove(&lock.key);
+            if let Role::Sharer(want) = lock.role {
+                self.owed.extend(want.sign(&lock.key));
+            }
+            self.owed.push(lock.key.clone());
+        }
+        had_key
     }
 
     /// Makes each attempt without waiting, and gives the rising number of those that succeed.
@@ -110,7 +136,9 @@ impl Holdings {
         attempts: &[&[Lock]],
     ) -> Result<(Vec<usize>, Option<u64>), Failure> {
         let tries = list(attempts.iter().map(|locks| count_taken(locks)));
-        let rows = self.with_token(&format!("CONCAT_WS(',', {tries})")).await?;
+        let rows = self
+            .with_token(&format!("SELECT CONCAT_WS(',', {tries}) AS taken"))
+            .await?;
         let counts: Vec<usize> = (rows.first().and_then(|row| row.text(0)))
             .and_then(|text| text.split(',').map(|count| count.parse().ok()).collect())
             .filter(|counts: &Vec<_>| counts.len() == attempts.len())
@@ -118,55 +146,77 @@ impl Holdings {
         if !(attempts.iter().zip(&counts)).any(|(locks, count)| is_complete(locks, *count)) {
             return Ok((counts, None));
         }
-        let number = self.tokens.number(&mut self.connection, rows.get(1));
-        Ok((counts, Some(number.await?)))
+        Ok((counts, Some(self.number(rows.get(1)).await?)))
     }
 
-    /// Waits in the server's queue. `None` if the wait was interrupted.
-    pub(crate) async fn wait(&mut self, lock: Lock) -> Result<Option<u64>, Failure> {
-        let outcome = self.wait_for(&lock.key).await;
-        if let Ok(Some(_)) = outcome {
-            self.held.insert(lock.key, lock.claim);
-        } else {
+    /// Waits in the server's queue. A claim that gets its slots still owes the gate: for as long as
+    /// a renewal takes the claim for a waiter, the gate tells it that `wait_timeout` has begun.
+    pub(crate) async fn wait(&mut self, lock: Lock) -> Result<Turn, Failure> {
+        if let Role::Sharer(want) = lock.role {
+            return self.wait_at_gate(&lock, want).await;
+        }
+        let turn = match (self.wait_for(&lock.key, None).await, &lock.role) {
+            (Ok(Some(rows)), Role::Mutex) => self.number(rows.get(1)).await.map(Turn::Holds),
+            (Ok(Some(_)), _) => Ok(Turn::First),
+            (reply, _) => reply.map(|_| Turn::Interrupted),
+        };
+        if let Ok(Turn::Interrupted) | Err(_) = turn {
             // An interruption can come just after the grant.
             self.owed.push(lock.key);
             self.settle().await?;
+        } else {
+            self.held.insert(lock.key, lock.claim);
         }
-        outcome
+        turn
     }
 
-    async fn wait_for(&mut self, key: &Key) -> Result<Option<u64>, Failure> {
-        let get_lock = format!("GET_LOCK({key}, {LONGEST_WAIT})");
-        let rows = self.with_token(&get_lock).await?;
-        if rows.first().and_then(|row| row.text(0)) != Some("1") {
-            return Ok(None);
-        }
-        let number = self.tokens.number(&mut self.connection, rows.get(1));
-        number.await.map(Some)
+    /// Waits for `key`, runs `then` and reads the token row. `None` if the wait was interrupted.
+    async fn wait_for(
+        &mut self,
+        key: &Key,
+        then: Option<&str>,
+    ) -> Result<Option<Vec<Row>>, Failure> {
+        let then = then.map_or_else(String::new, |then| format!("; {then}"));
+        let flight = format!("SELECT GET_LOCK({key}, {LONGEST_WAIT}) AS taken{then}");
+        let rows = self.with_token(&flight).await?;
+        let is_granted = rows.first().and_then(|row| row.text(0)) == Some("1");
+        Ok(is_granted.then_some(rows))
     }
 
-    /// Selects `expression`, and then in the same flight reads the token row.
-    async fn with_token(&mut self, expression: &str) -> Result<Vec<Row>, Failure> {
-        let flight = format!("SELECT {expression} AS taken; {}", self.tokens.read);
+    /// Runs `statements`, and then in the same flight reads the token row.
+    async fn with_token(&mut self, statements: &str) -> Result<Vec<Row>, Failure> {
+        let flight = format!("{statements}; {}", self.tables.tokens.read);
         let reply = self.connection.query(flight).await;
         if reply.as_ref().is_err_and(Failure::is_missing_table) {
             // This flight fails, and the next finds the table.
-            self.tokens.advance(&mut self.connection).await?;
+            self.tables.tokens.advance(&mut self.connection).await?;
         }
         reply
     }
 
-    pub(crate) async fn release(&mut self, locks: Vec<Lock>) -> Result<Vec<Released>, Failure> {
-        let release = |lock: Lock| {
-            if self.held.get(&lock.key) != Some(&lock.claim) {
-                return Released::Absent;
+    async fn number(&mut self, token_row: Option<&Row>) -> Result<u64, Failure> {
+        let tokens = &self.tables.tokens;
+        tokens.number(&mut self.connection, token_row).await
+    }
+
+    pub(crate) async fn release(&mut self, locks: &[Lock]) -> Result<Vec<Released>, Failure> {
+        let mut leaders = Vec::new();
+        let release = |lock: &Lock| {
+            // Last taken, first released: whoever gets a key finds free what goes with it.
+            let sides = self.sides.remove(&lock.claim).unwrap_or_default();
+            let had_sides = !sides.is_empty();
+            self.owed.extend(sides.into_iter().rev());
+            if had_sides && matches!(lock.role, Role::Leader(_)) {
+                leaders.push(lock.clone());
             }
-            self.held.remove(&lock.key);
-            self.owed.push(lock.key);
-            Released::Removed
+            match self.give_up_key(lock) || had_sides {
+                true => Released::Removed,
+                false => Released::Absent,
+            }
         };
-        let released = locks.into_iter().map(release).collect();
+        let released = locks.iter().map(release).collect();
         self.settle().await?;
+        leaders::erase(&mut self.connection, &leaders).await?;
         Ok(released)
     }
 
@@ -184,7 +234,7 @@ impl Holdings {
 
     /// Releases what is owed. Every other flight waits for this to succeed, so that none keeps a
     /// lock alive that no claim holds.
-    async fn settle(&mut self) -> Result<(), Failure> {
+    pub(crate) async fn settle(&mut self) -> Result<(), Failure> {
         while !self.owed.is_empty() {
             let rest = self.owed.len().saturating_sub(KEYS_PER_FLIGHT);
             let keys = self.owed.iter().skip(rest);
@@ -227,8 +277,4 @@ fn count_taken(locks: &[Lock]) -> String {
         .map(|(taken, lock)| format!("WHEN GET_LOCK({}, 0) IS NOT TRUE THEN {taken} ", lock.key))
         .collect();
     format!("CASE {steps}ELSE {} END", locks.len())
-}
-
-pub(crate) fn list(items: impl Iterator<Item = String>) -> String {
-    items.collect::<Vec<_>>().join(", ")
 }

@@ -1,0 +1,65 @@
+//! A table that is created when it is first needed, by a user who may.
+
+use std::fmt;
+
+use fencelock_core::{Error, ErrorKind};
+
+use crate::connection::{Connection, Row};
+use crate::error::Failure;
+
+/// It displays as its name.
+pub(crate) struct Table {
+    pub(crate) name: &'static str,
+    pub(crate) columns: &'static str,
+    /// Completes "this user needs".
+    pub(crate) needs: &'static str,
+}
+
+impl Table {
+    /// Runs statements that are safe to repeat, and creates the table if they miss it.
+    pub(crate) async fn write(
+        &self,
+        connection: &mut Connection,
+        database: &str,
+        sql: &str,
+    ) -> Result<Vec<Row>, Failure> {
+        let reply = match connection.query(sql).await {
+            Err(failure) if failure.is_missing_table() => {
+                let create = self.create(self.name);
+                connection.query(format!("{create}; {sql}")).await
+            }
+            // InnoDB can find one between an insert and a delete of neighbouring rows.
+            Err(failure) if failure.is_deadlock() => connection.query(sql).await,
+            reply => reply,
+        };
+        reply.map_err(|failure| self.with_remedy(database, failure))
+    }
+
+    /// Adds to a denial what an administrator must do.
+    pub(crate) fn with_remedy(&self, database: &str, failure: Failure) -> Failure {
+        let error = failure.error();
+        if error.kind() != ErrorKind::Denied {
+            return failure;
+        }
+        let cause = format!(
+            "{}; this user needs {}, which an administrator creates with: {}",
+            error.cause(),
+            self.needs,
+            self.create(&format!("`{}`.{self}", database.replace('`', "``")))
+        );
+        Failure::Other(Error::new(ErrorKind::Denied, cause))
+    }
+
+    fn create(&self, name: &str) -> String {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {name} {} ENGINE = InnoDB",
+            self.columns
+        )
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
