@@ -1,6 +1,6 @@
 //! Waking waiters. A client that waits has one named pipe, to which others write the id of a
-//! claim that has news. Unlike a socket's, its path may be of any length, and unlike inotify it
-//! has no small quota. A ring is only a hint to read the table.
+//! claim or an election that has news. Unlike a socket's, its path may be of any length, and unlike
+//! inotify it has no small quota. A ring is only a hint to read the table.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,13 +9,14 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use fencelock_core::Result;
 use fencelock_core::store::ClaimId;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use tokio::net::unix::pipe::Receiver;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::error::{cannot, found};
@@ -26,12 +27,20 @@ const RING_BYTES: usize = 32;
 const PIPE_BYTES: usize = 4096;
 
 /// Never blocks. A ring that is lost is made up for by the waiter's timers.
-pub(crate) fn ring(folder: &Folder, client: ClaimId, claim: ClaimId) {
+pub(crate) fn ring(folder: &Folder, client: ClaimId, topic: ClaimId) {
     // Being a reader too rules out SIGPIPE.
     if let Ok(mut pipe) = open(&folder.bells().join(client.to_string()), OFlags::RDWR)
         && pipe.metadata().is_ok_and(|m| m.file_type().is_fifo())
     {
-        let _ = pipe.write(claim.to_string().as_bytes());
+        let _ = pipe.write(topic.to_string().as_bytes());
+    }
+}
+
+/// Rings every client, so that an election's observers need leave no trace of themselves.
+pub(crate) fn ring_all(folder: &Folder, topic: ClaimId) {
+    let names = names(&folder.bells()).unwrap_or_default();
+    for client in names.iter().filter_map(|name| ClaimId::parse(name)) {
+        ring(folder, client, topic);
     }
 }
 
@@ -59,22 +68,37 @@ pub(crate) struct Bell {
     removed: AtomicBool,
 }
 
-type Listeners = Mutex<HashMap<ClaimId, Arc<Notify>>>;
+type Listeners = Mutex<HashMap<ClaimId, watch::Sender<()>>>;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Hears the rings for one claim until it is dropped.
+/// Hears the rings for one claim or election until it is dropped.
 pub(crate) struct Listener<'a> {
     bell: &'a Bell,
-    claim: ClaimId,
-    pub(crate) rung: Arc<Notify>,
+    topic: ClaimId,
+    /// Taken only by the destructor.
+    rings: Option<watch::Receiver<()>>,
+}
+
+impl Listener<'_> {
+    /// Waits for a ring that it has not heard yet, for `limit` at most.
+    pub(crate) async fn rung(&mut self, limit: Duration) {
+        if let Some(rings) = &mut self.rings {
+            let _ = tokio::time::timeout(limit, rings.changed()).await;
+        }
+    }
 }
 
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        lock(&self.bell.listeners).remove(&self.claim);
+        let mut listeners = lock(&self.bell.listeners);
+        // Under the lock, so that of two that leave at once, one finds itself the last.
+        self.rings = None;
+        if (listeners.get(&self.topic)).is_some_and(watch::Sender::is_closed) {
+            listeners.remove(&self.topic);
+        }
     }
 }
 
@@ -88,11 +112,11 @@ impl Bell {
         }
     }
 
-    pub(crate) fn listen(&self, claim: ClaimId) -> Listener<'_> {
+    pub(crate) fn listen(&self, topic: ClaimId) -> Listener<'_> {
         Listener {
-            rung: Arc::clone(lock(&self.listeners).entry(claim).or_default()),
+            rings: Some(lock(&self.listeners).entry(topic).or_default().subscribe()),
             bell: self,
-            claim,
+            topic,
         }
     }
 
@@ -146,7 +170,9 @@ impl Drop for Bell {
 }
 
 fn wake_all(listeners: &Listeners) {
-    lock(listeners).values().for_each(|rung| rung.notify_one());
+    for rings in lock(listeners).values() {
+        rings.send_replace(());
+    }
 }
 
 async fn read(pipe: Receiver, listeners: Arc<Listeners>) {
@@ -160,9 +186,9 @@ async fn read(pipe: Receiver, listeners: Arc<Listeners>) {
             Ok(length) => {
                 let listeners = lock(&listeners);
                 let rings = buffer[..length].chunks(RING_BYTES);
-                let claims = rings.filter_map(|ring| ClaimId::parse(str::from_utf8(ring).ok()?));
-                for rung in claims.filter_map(|claim| listeners.get(&claim)) {
-                    rung.notify_one();
+                let topics = rings.filter_map(|ring| ClaimId::parse(str::from_utf8(ring).ok()?));
+                for rings in topics.filter_map(|topic| listeners.get(&topic)) {
+                    rings.send_replace(());
                 }
             }
         }

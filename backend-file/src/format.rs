@@ -1,12 +1,18 @@
 //! The stored format of keys and tables. Releases must agree on it to exclude each other.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
-use fencelock_core::store::{ClaimId, Name, Namespace};
+use fencelock_core::Kind;
+use fencelock_core::store::{ClaimId, Name, Namespace, Share};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::table::{Entry, Table};
 
 const MARK: &str = "fencelock 1 ";
+
+/// What is escaped in an election's value, beside all that is not ASCII.
+const NOT_IN_FIELD: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// One of the fixed set of tables that locks are spread over. No name ever becomes a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +56,13 @@ impl Keys {
     }
 }
 
+/// What is rung when the election with this key changes its leader. Other kinds have none.
+pub(crate) fn topic(key: &str) -> Option<ClaimId> {
+    let name = Name::from_escaped(key.rsplit('=').next()?)?;
+    let hash = (name.kind() == Kind::Election).then(|| fnv1a(key))?;
+    ClaimId::parse(&format!("{hash:032x}"))
+}
+
 fn fnv1a(text: &str) -> u64 {
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     for &byte in text.as_bytes() {
@@ -66,9 +79,13 @@ pub(crate) fn encode(table: &Table) -> String {
     let mut text = format!("{MARK}{} {}\n", table.numbers.start, table.numbers.end);
     for (key, queue) in &table.queues {
         for entry in queue {
-            let (id, expires, number) = (entry.id, entry.expires, entry.number.unwrap_or(0));
-            let (client, holder) = (entry.client, &entry.holder);
-            let _ = writeln!(text, "{key} {id} {expires} {number} {client} {holder}");
+            let (id, expires, number, share) = (entry.id, entry.expires, entry.number, entry.share);
+            let _ = write!(text, "{key} {id} {expires} {number} {share} ");
+            let _ = match &entry.value {
+                Some(value) => write!(text, "={}", utf8_percent_encode(value, NOT_IN_FIELD)),
+                None => write!(text, "-"),
+            };
+            let _ = writeln!(text, " {} {}", entry.client, entry.holder);
         }
     }
     let end = last_line(&text);
@@ -89,21 +106,28 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Table> {
         ..Table::default()
     };
     for line in lines {
-        let mut fields = line.splitn(6, ' ');
+        let mut fields = line.splitn(8, ' ');
         let key = fields.next()?;
         let entry = Entry {
             id: ClaimId::parse(fields.next()?)?,
             expires: fields.next()?.parse().ok()?,
-            number: Some(fields.next()?.parse().ok()?).filter(|&number| number != 0),
+            number: fields.next()?.parse().ok()?,
+            share: Share::parse(fields.next()?)?,
+            value: match fields.next()? {
+                "-" => None,
+                field => Some(decode_value(field)?),
+            },
             client: ClaimId::parse(fields.next()?)?,
             holder: fields.next()?.to_owned(),
         };
-        if entry.number.is_some() != table.queue(key).is_empty() {
-            return None;
-        }
         table.push(key, entry);
     }
     Some(table)
+}
+
+fn decode_value(field: &str) -> Option<Arc<str>> {
+    let value = percent_decode_str(field.strip_prefix('=')?).decode_utf8();
+    value.ok().map(Arc::from)
 }
 
 #[cfg(test)]
@@ -134,8 +158,25 @@ mod tests {
         assert_eq!(table.numbers, 1001..66536);
         let queue = table.queue("shop=order:42").iter();
         let queue: Vec<_> = queue.map(|entry| (entry.expires, entry.number)).collect();
-        assert_eq!(queue, [(90_000_000, Some(1000)), (95_000_000, None)]);
+        assert_eq!(queue, [(90_000_000, 995), (95_000_000, 996)]);
+        let permits = table.queue("shop=exports~semaphore");
+        assert_eq!(Some(permits[0].share), Share::new(2, 5));
+        let values = table.queue("shop=boss~election").iter();
+        let values: Vec<_> = values.map(|entry| entry.value.as_deref()).collect();
+        assert_eq!(
+            values,
+            [Some("10.0.0.7:80 \"é\"\n\0%"), Some(""), Some("-")]
+        );
         assert_eq!(encode(&table), STORED);
+    }
+
+    #[test]
+    fn topics_match_the_stored_format() {
+        let topic = |key| topic(key).map(|id| id.to_string());
+        let stored = "000000000000000045afe54a04132a26";
+        assert_eq!(topic("shop=boss~election").as_deref(), Some(stored));
+        assert!(topic("boss~election").is_some());
+        assert_eq!((topic("shop=boss"), topic("shop=boss~rw")), (None, None));
     }
 
     #[test]

@@ -4,30 +4,31 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fencelock_core::store::{
-    Answer, Claim, ClaimId, Inspection, Life, Name, Released, Renewed, Request, Settings, Waited,
+    Answer, Claim, ClaimId, Fit, Inspection, Life, Name, Released, Renewed, Request, Settings,
+    Waited,
 };
 use fencelock_core::{Error, ErrorKind, Holder, Result};
 
 use crate::folder::Folder;
-use crate::format::{Keys, Shard};
+use crate::format::{self, Keys, Shard};
 use crate::host::micros;
 use crate::shards::Shards;
-use crate::table::{Entry, Table};
+use crate::table::{Entry, Table, holders, load};
 
 /// Every change rewrites a whole table, so their size is bounded.
 const MAX_CLAIMS: usize = 16_384;
 
-/// Where a queued claim stands.
-pub(crate) enum Place {
-    Settled(Waited),
-    /// The claim just ahead expires after this long, unless it is renewed.
-    Behind(Duration),
+/// What a look at a table found.
+pub(crate) enum Look<T> {
+    Settled(T),
+    /// Look again at the next ring, or after this long, when a claim expires unless it is renewed.
+    Again(Duration),
 }
 
-/// A claim, as the tables know it.
-struct Keyed {
+/// A claim, with the key that the tables know its name by.
+struct Keyed<'a> {
     key: String,
-    id: ClaimId,
+    claim: &'a Claim,
 }
 
 /// One client's view of the folder.
@@ -64,12 +65,12 @@ impl Queues {
     fn spread<'a>(
         &self,
         claims: impl IntoIterator<Item = (usize, &'a Claim)>,
-    ) -> BTreeMap<Shard, Vec<(usize, Keyed)>> {
+    ) -> BTreeMap<Shard, Vec<(usize, Keyed<'a>)>> {
         let mut spread = BTreeMap::<_, Vec<_>>::new();
         for (index, claim) in claims {
-            let (key, id) = (self.keys.key(&claim.name), claim.id);
+            let key = self.keys.key(&claim.name);
             let group = spread.entry(Shard::of(&key)).or_default();
-            group.push((index, Keyed { key, id }));
+            group.push((index, Keyed { key, claim }));
         }
         spread
     }
@@ -96,7 +97,7 @@ impl Queues {
         results
     }
 
-    fn join(&self, table: &mut Table, now: u64, claim: &Keyed) -> Result<()> {
+    fn join(&self, table: &mut Table, now: u64, Keyed { key, claim }: &Keyed) -> Result<()> {
         if table.claims() >= MAX_CLAIMS {
             let cause = format!("the table that this name belongs to has {MAX_CLAIMS} claims");
             return Err(Error::new(ErrorKind::LimitExceeded, cause));
@@ -104,11 +105,13 @@ impl Queues {
         let entry = Entry {
             id: claim.id,
             expires: self.expiry(now),
-            number: None,
+            number: table.next_number(),
+            share: claim.share,
+            value: claim.value.clone(),
             client: self.client,
             holder: self.holder.clone(),
         };
-        table.push(&claim.key, entry);
+        table.push(key, entry);
         Ok(())
     }
 
@@ -117,13 +120,15 @@ impl Queues {
         let numbered = || requests.iter().map(Request::claims).enumerate();
         let singles = numbered().filter(|(_, claims)| claims.len() == 1);
         let singles = singles.map(|(index, claims)| (index, &claims[0]));
-        let mut answers = self.each(&mut shards, singles, |table, now, index, claim| {
-            let answer = match (table.queue(&claim.key), &requests[index]) {
-                ([], _) => Answer::Granted(vec![table.next_number()], Life::Fresh),
-                (_, Request::Queue(_)) => Answer::Queued(Life::Fresh),
-                (_, Request::Try(_)) => return Ok(Answer::Busy),
+        let mut answers = self.each(&mut shards, singles, |table, now, index, keyed| {
+            let ahead: Vec<_> = table.queue(&keyed.key).iter().map(|e| e.share).collect();
+            // A claim that disagrees on the capacity never enters the queue.
+            let answer = match (keyed.claim.share.fit(&ahead)?, &requests[index]) {
+                (Fit::Holds, _) => Answer::Granted(vec![table.next_number()], Life::Fresh),
+                (Fit::Behind(_), Request::Queue(_)) => Answer::Queued(Life::Fresh),
+                (Fit::Behind(_), Request::Try(_)) => return Ok(Answer::Busy),
             };
-            self.join(table, now, claim).map(|()| answer)
+            self.join(table, now, keyed).map(|()| answer)
         });
         for (index, claims) in numbered().filter(|(_, claims)| claims.len() != 1) {
             answers.insert(index, self.try_all(&mut shards, claims));
@@ -131,7 +136,7 @@ impl Queues {
         answers.into_values().collect()
     }
 
-    /// Takes the shards in order, so that of several tries for the same names one wins. It looks
+    /// Takes the shards in order, so that of several tries for the same mutexes one wins. It looks
     /// first, so that only a try that loses a race has anything to give back.
     fn try_all(&self, shards: &mut Shards<'_>, claims: &[Claim]) -> Result<Answer> {
         let spread = self.spread(claims.iter().enumerate());
@@ -170,25 +175,44 @@ impl Queues {
         Ok(Answer::Granted(numbers, Life::Fresh))
     }
 
-    pub(crate) fn place(&self, claim: &Claim) -> Result<Place> {
+    /// How long it is until a claim with this expiry is gone.
+    fn until(&self, expires: Option<u64>) -> Duration {
+        let left = |expires: u64| expires.saturating_sub(self.folder.clock.now());
+        expires.map_or(Duration::MAX, |expires| {
+            Duration::from_micros(left(expires))
+        })
+    }
+
+    pub(crate) fn place(&self, claim: &Claim) -> Result<Look<Waited>> {
         let key = self.keys.key(&claim.name);
         let table = self.shards().read(Shard::of(&key))?;
-        let mut ahead = 0_u64;
-        for entry in table.queue(&key) {
-            if entry.id == claim.id {
-                let left = Duration::from_micros(ahead.saturating_sub(self.folder.clock.now()));
-                let granted = entry.number.map(Waited::Granted);
-                return Ok(granted.map_or(Place::Behind(left), Place::Settled));
-            }
-            ahead = entry.expires;
-        }
-        Ok(Place::Settled(Waited::Gone))
+        let queue = table.queue(&key);
+        Ok(match queue.iter().position(|entry| entry.id == claim.id) {
+            None => Look::Settled(Waited::Gone),
+            Some(own) if own < holders(queue) => Look::Settled(Waited::Granted(queue[own].number)),
+            Some(own) => Look::Again(self.until(queue[own].alarm(&queue[..own]))),
+        })
+    }
+
+    pub(crate) fn topic(&self, name: &Name) -> Option<ClaimId> {
+        format::topic(&self.keys.key(name))
+    }
+
+    /// Settled once the leader is another than the one with the number `seen`.
+    pub(crate) fn leader(&self, name: &Name, seen: Option<u64>) -> Result<Look<()>> {
+        let key = self.keys.key(name);
+        let table = self.shards().read(Shard::of(&key))?;
+        let leader = table.queue(&key).first();
+        Ok(match leader.map(|leader| leader.number) == seen {
+            true => Look::Again(self.until(leader.map(|leader| leader.expires))),
+            false => Look::Settled(()),
+        })
     }
 
     pub(crate) fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
         let claims = claims.iter().enumerate();
-        let results = self.each(&mut self.shards(), claims, |table, _, _, claim| {
-            Ok(match table.remove(&claim.key, claim.id) {
+        let results = self.each(&mut self.shards(), claims, |table, _, _, keyed| {
+            Ok(match table.remove(&keyed.key, keyed.claim.id) {
                 true => Released::Removed,
                 false => Released::Absent,
             })
@@ -198,14 +222,23 @@ impl Queues {
 
     pub(crate) fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
         let claims = claims.iter().enumerate();
-        let results = self.each(&mut self.shards(), claims, |table, now, _, claim| {
-            let Some(entry) = table.find(&claim.key, claim.id) else {
+        let results = self.each(&mut self.shards(), claims, |table, now, _, keyed| {
+            let Some(entry) = table.find(&keyed.key, keyed.claim.id) else {
                 return Ok(Renewed::Gone);
             };
             entry.expires = self.expiry(now);
             Ok(Renewed::Alive(Life::Fresh))
         });
         results.into_values().collect()
+    }
+
+    pub(crate) fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let key = self.keys.key(&claim.name);
+        self.shards().change(Shard::of(&key), |table, _| {
+            if let Some(entry) = table.find(&key, claim.id) {
+                entry.share = claim.share;
+            }
+        })
     }
 
     pub(crate) fn inspect(&self, name: &Name) -> Result<Inspection> {
@@ -226,20 +259,20 @@ impl Queues {
 
     pub(crate) fn force(&self, name: &Name) -> Result<bool> {
         let key = self.keys.key(name);
-        self.shards().change(Shard::of(&key), |table, _| {
-            let head = table.queue(&key).first().map(|entry| entry.id);
-            head.is_some_and(|id| table.remove(&key, id))
-        })
+        let remove = |table: &mut Table, _| table.remove_holders(&key);
+        self.shards().change(Shard::of(&key), remove)
     }
 }
 
 fn inspection(queue: &[Entry]) -> Inspection {
     let mut inspection = Inspection::default();
-    inspection.waiters = Some(queue.len().saturating_sub(1));
+    inspection.waiters = Some(queue.len() - holders(queue));
+    inspection.load = load(queue);
     if let Some(head) = queue.first() {
         inspection.held = true;
-        inspection.number = head.number;
+        inspection.number = Some(head.number);
         inspection.holder = Holder::decode(head.holder.as_bytes());
+        inspection.value = head.value.as_deref().map(str::to_owned);
     }
     inspection
 }

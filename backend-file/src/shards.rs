@@ -17,7 +17,7 @@ use crate::{bell, ceiling};
 
 const TABLE: &str = "table";
 
-/// More than the most claims with the longest names and labels come to.
+/// More than the most claims with the longest names, values and labels come to.
 const MAX_BYTES: u64 = 128 << 20;
 
 /// One store call's access to the tables.
@@ -83,6 +83,9 @@ impl<'a> Shards<'a> {
             if draft.commit(&format::encode(&table), &path)? {
                 for entry in table.stirred(&before) {
                     bell::ring(self.folder, entry.client, entry.id);
+                }
+                for topic in table.with_new_head(&before).filter_map(format::topic) {
+                    bell::ring_all(self.folder, topic);
                 }
                 return Ok(outcome);
             }

@@ -1,17 +1,17 @@
 use std::sync::Arc;
 
 use fencelock_core::store::{
-    Answer, Claim, Inspection, Name, Released, Renewed, Request, Settings, StoreUrl, Waited,
-    async_trait,
+    Answer, Claim, ClaimId, Inspection, Name, Released, Renewed, Request, Settings, StoreUrl,
+    Waited, async_trait,
 };
 use fencelock_core::{Guarantees, Result, Store};
 use tokio::sync::Mutex;
 
 use crate::bell::{self, Bell};
 use crate::config;
-use crate::error::unavailable;
+use crate::error::{invalid, unavailable};
 use crate::folder::Folder;
-use crate::queues::{Place, Queues};
+use crate::queues::{Look, Queues};
 
 /// One client of a folder that the processes of one host keep their locks in.
 #[derive(Debug)]
@@ -66,6 +66,27 @@ impl FileStore {
         blocking(move || work(&queues)).await
     }
 
+    /// Looks until that settles it, and in between waits for `topic` to be rung.
+    async fn watch<T: Send + 'static>(
+        &self,
+        topic: ClaimId,
+        look: impl Fn(&Queues) -> Result<Look<T>> + Clone + Send + 'static,
+    ) -> Result<T> {
+        // Listening comes before looking, so no news falls in between.
+        let mut listener = self.bell.listen(topic);
+        loop {
+            let (bell, look) = (Arc::clone(&self.bell), look.clone());
+            let found = self.call(move |queues| {
+                bell.install(&queues.folder)?;
+                look(queues)
+            });
+            match found.await? {
+                Look::Settled(outcome) => return Ok(outcome),
+                Look::Again(limit) => listener.rung(limit).await,
+            }
+        }
+    }
+
     async fn batch<I: Clone + Send + 'static, T: Clone + Send + 'static>(
         &self,
         items: &[I],
@@ -118,22 +139,8 @@ impl Store for FileStore {
     }
 
     async fn wait(&self, claim: &Claim) -> Result<Waited> {
-        // Listening comes before looking, so no news falls in between.
-        let listener = self.bell.listen(claim.id);
-        loop {
-            let (bell, claim) = (Arc::clone(&self.bell), claim.clone());
-            let place = self.call(move |queues| {
-                bell.install(&queues.folder)?;
-                queues.place(&claim)
-            });
-            match place.await? {
-                Place::Settled(waited) => return Ok(waited),
-                // Nobody rings for a claim that expires, so the one behind it keeps the time.
-                Place::Behind(left) => {
-                    let _ = tokio::time::timeout(left, listener.rung.notified()).await;
-                }
-            }
-        }
+        let (id, claim) = (claim.id, claim.clone());
+        self.watch(id, move |queues| queues.place(&claim)).await
     }
 
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
@@ -147,6 +154,19 @@ impl Store for FileStore {
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
         self.batch(claims, Queues::renew).await
+    }
+
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        let claim = claim.clone();
+        self.call(move |queues| queues.downgrade(&claim)).await
+    }
+
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        let topic = self.queues.topic(name);
+        let topic = topic.ok_or_else(|| invalid("only an election has a leader"))?;
+        let name = name.clone();
+        let look = move |queues: &Queues| queues.leader(&name, seen);
+        self.watch(topic, look).await
     }
 
     async fn inspect(&self, name: &Name) -> Result<Inspection> {

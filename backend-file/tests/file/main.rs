@@ -41,6 +41,8 @@ fn main() -> std::process::ExitCode {
         folders::removed_folder_is_an_outage,
         waking::hundred_clients_are_woken_in_order_under_a_long_path,
         waking::waiter_watches_the_holder_once_the_claim_between_them_leaves,
+        waking::reader_outlasts_a_dead_writer_though_the_reader_between_them_is_frozen,
+        waking::each_observer_of_one_client_hears_of_each_leader,
         waking::pipe_goes_with_its_client,
         processes::kills_at_any_moment_leave_it_intact,
         processes::freezes_inside_a_write_block_nobody_and_undo_nothing,

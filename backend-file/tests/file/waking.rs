@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Lab, eventually};
-use fencelock_core::store::Settings;
-use fencelock_core::{Guard, Locks};
+use fencelock_core::store::{Claim, ClaimId, Name, Request, Settings, Share};
+use fencelock_core::{Guard, Kind, Locks};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -48,8 +48,6 @@ pub(crate) async fn hundred_clients_are_woken_in_order_under_a_long_path(lab: La
 pub(crate) async fn waiter_watches_the_holder_once_the_claim_between_them_leaves(
     lab: Lab,
 ) -> Result<()> {
-    use fencelock_core::store::{Claim, ClaimId, Name, Request};
-
     let client = lab.client_with(lab.url(), timeless(&lab)).await?;
     // With no core above it, this holder never renews.
     let silent = lab.store(lab.url(), lab.brief_settings()).await?;
@@ -59,6 +57,54 @@ pub(crate) async fn waiter_watches_the_holder_once_the_claim_between_them_leaves
     between.abort();
     let guard = timeout(GENEROUS, last).await.context("not woken")???;
     Ok(guard.unlock().await?)
+}
+
+pub(crate) async fn reader_outlasts_a_dead_writer_though_the_reader_between_them_is_frozen(
+    lab: Lab,
+) -> Result<()> {
+    let client = lab.client_with(lab.url(), timeless(&lab)).await?;
+    // With no core above them, these neither renew nor wait.
+    for (settings, share) in [
+        (lab.brief_settings(), Share::WRITE),
+        (timeless(&lab), Share::READ),
+    ] {
+        let name = Name::new("x")?.with_kind(Kind::ReadWrite);
+        let mut claim = Claim::new(name, ClaimId::random());
+        claim.share = share;
+        let silent = lab.store(lab.url(), settings).await?;
+        silent.acquire(&[Request::Queue(claim)]).await.remove(0)?;
+    }
+    let guard = timeout(GENEROUS, client.read("x")).await;
+    Ok(guard.context("not woken")??.unlock().await?)
+}
+
+pub(crate) async fn each_observer_of_one_client_hears_of_each_leader(lab: Lab) -> Result<()> {
+    let client = || lab.client_with(lab.url(), timeless(&lab));
+    let (candidate, observer) = (client().await?.election("x"), client().await?.election("x"));
+    let mut streams = vec![observer.changes(), observer.changes(), observer.changes()];
+    let mut leadership = None;
+    for value in [None, Some("a"), None, Some("b")] {
+        // Each stream is left listening, and then one goes, which must not deafen the others.
+        if value.is_some() {
+            for stream in &mut streams {
+                let early = timeout(Duration::from_millis(50), stream.next()).await;
+                ensure!(early.is_err(), "{early:?}");
+            }
+            streams.pop();
+        }
+        drop(leadership.take());
+        if let Some(value) = value {
+            leadership = Some(candidate.campaign(value).await?);
+        }
+        for stream in &mut streams {
+            let heard = timeout(GENEROUS, stream.next())
+                .await
+                .context("not woken")?;
+            let leader = heard.context("the stream ended")??;
+            ensure!(leader.map(|leader| leader.value).as_deref() == value);
+        }
+    }
+    Ok(())
 }
 
 pub(crate) async fn pipe_goes_with_its_client(lab: Lab) -> Result<()> {
