@@ -107,6 +107,7 @@ impl Store for LedgerStore {
         guarantees.lists_names = false;
         guarantees.forces_unlock = false;
         guarantees.detailed_status = false;
+        guarantees.all_kinds = false;
         guarantees
     }
 
