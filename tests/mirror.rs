@@ -4,9 +4,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use fencelock::store::Settings;
-use fencelock::{Config, ErrorKind, Locks, MemoryStore};
+use fencelock::store::{
+    Answer, Claim, Inspection, Name, Released, Renewed, Request, Settings, Waited, async_trait,
+};
+use fencelock::{Config, Error, ErrorKind, Guarantees, Kind, Locks, MemoryStore, Store, Usage};
 use fencelock_conformance::{Lab, Source, Target, eventually};
+use futures_util::future::try_join_all;
 
 /// Both roles, since the order in which the two are taken is the same for both.
 const PAIRS: [(&str, &str); 2] = [
@@ -20,15 +23,19 @@ fn main() -> ExitCode {
             let config = Config::from_url(url)?.with_settings(|s| *s = settings.clone());
             config.connect_store().await
         };
-        Target::new(name, Source::Url("memory://".into()), connect)
-            .case(
-                "excludes_the_clients_of_either_store",
-                excludes_the_clients_of_either_store,
-            )
-            .case(
-                "loss_in_either_store_loses_the_lock",
-                loss_in_either_store_loses_the_lock,
-            )
+        let target = Target::new(name, Source::Url("memory://".into()), connect);
+        macro_rules! with_cases {
+            ($($case:ident),* $(,)?) => { target$(.case(stringify!($case), $case))* };
+        }
+        with_cases![
+            excludes_the_clients_of_either_store,
+            loss_in_either_store_loses_the_lock,
+            downgrade_lets_in_the_readers_of_either_store,
+            usage_in_either_store_is_shown,
+            capacity_in_either_store_must_agree,
+            forcing_a_client_of_the_store_alone_spares_the_next_holder,
+            readers_enter_the_second_store_one_at_a_time,
+        ]
     }))
 }
 
@@ -71,4 +78,127 @@ async fn loss_in_either_store_loses_the_lock(lab: Lab) -> Result<()> {
         both.try_lock("x").await?.unlock().await?;
     }
     Ok(())
+}
+
+async fn downgrade_lets_in_the_readers_of_either_store(lab: Lab) -> Result<()> {
+    let singles = halves(&lab).map(Locks::new);
+    let writer = lab.client().await?.write("x").await?;
+    for single in &singles {
+        ensure!(single.try_read("x").await.is_err());
+    }
+    let _reader = writer.downgrade().await?;
+    for single in &singles {
+        single.try_read("x").await?.unlock().await?;
+        ensure!(single.try_write("x").await.is_err());
+    }
+    Ok(())
+}
+
+async fn usage_in_either_store_is_shown(lab: Lab) -> Result<()> {
+    let both = lab.client().await?;
+    for single in halves(&lab).map(Locks::new) {
+        let reader = single.read("x").await?;
+        let leader = single.election("x").campaign("me").await?;
+        let usages: Vec<_> = both.list().await?.into_iter().map(|s| s.usage).collect();
+        let expected = [
+            Usage::Read { readers: 1 },
+            Usage::Leader { value: "me".into() },
+        ];
+        ensure!(usages == expected.map(Some), "{usages:?}");
+        reader.unlock().await?;
+        leader.unlock().await?;
+    }
+    Ok(())
+}
+
+async fn capacity_in_either_store_must_agree(lab: Lab) -> Result<()> {
+    let both = lab.client().await?;
+    for single in halves(&lab).map(Locks::new) {
+        let permit = single.semaphore("x", 2).acquire(1).await?;
+        let refused = both.semaphore("x", 3).acquire(1).await;
+        ensure!(refused.is_err_and(|error| error.kind() == ErrorKind::InvalidConfig));
+        permit.unlock().await?;
+        ensure!(!both.status_of(Kind::Semaphore, "x").await?.held);
+    }
+    Ok(())
+}
+
+async fn forcing_a_client_of_the_store_alone_spares_the_next_holder(lab: Lab) -> Result<()> {
+    let both = lab.client().await?;
+    let store = match both.to_string().starts_with("memory://a") {
+        true => MemoryStore::named("a"),
+        false => MemoryStore::named("b"),
+    };
+    let mut settings = lab.settings();
+    settings.label = Some("stuck".into());
+    let single = Locks::new(store.with_settings(settings));
+    let _stuck = single.lock("x").await?;
+    let next = tokio::spawn(both.lock("x"));
+    let queued = || async { Ok(single.status("x").await?.waiters == Some(1)) };
+    eventually("it queues", queued).await?;
+    ensure!(lab.client().await?.force_unlock("x").await?);
+    let guard = next.await??;
+    for half in halves(&lab) {
+        ensure!(Locks::new(half).status("x").await?.held);
+    }
+    Ok(guard.unlock().await?)
+}
+
+async fn readers_enter_the_second_store_one_at_a_time(lab: Lab) -> Result<()> {
+    let strict = |_, settings| async {
+        let store = MemoryStore::new().with_settings(settings);
+        Ok(Strict(store, tokio::sync::Mutex::new(())))
+    };
+    let config = Config::from_url("memory://?mirror=strict://")?.register("strict", strict);
+    let both = config.with_ttl(lab.settings().ttl).connect().await?;
+    let writer = both.write("x").await?;
+    let readers = tokio::spawn(try_join_all((0..10).map(|_| both.read("x"))));
+    let queued = || async { Ok(both.status_of(Kind::ReadWrite, "x").await?.waiters == Some(10)) };
+    eventually("they queue", queued).await?;
+    writer.unlock().await?;
+    ensure!(readers.await??.iter().all(|reader| reader.is_held()));
+    Ok(())
+}
+
+/// A store for one name, which refuses an `acquire` while another is under way.
+struct Strict(MemoryStore, tokio::sync::Mutex<()>);
+
+#[async_trait]
+impl Store for Strict {
+    fn describe(&self) -> String {
+        "strict://".to_owned()
+    }
+
+    fn settings(&self) -> &Settings {
+        self.0.settings()
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        self.0.guarantees()
+    }
+
+    async fn acquire(&self, requests: &[Request]) -> Vec<fencelock::Result<Answer>> {
+        let Ok(_alone) = self.1.try_lock() else {
+            let error = Error::new(ErrorKind::Unsupported, "two calls at once");
+            return vec![Err(error); requests.len()];
+        };
+        tokio::task::yield_now().await;
+        self.0.acquire(requests).await
+    }
+
+    async fn wait(&self, claim: &Claim) -> fencelock::Result<Waited> {
+        self.0.wait(claim).await
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Vec<fencelock::Result<Released>> {
+        self.0.release(claims).await
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<fencelock::Result<Renewed>> {
+        self.0.renew(claims).await
+    }
+
+    async fn inspect(&self, name: &Name) -> fencelock::Result<Inspection> {
+        self.0.inspect(name).await
+    }
 }

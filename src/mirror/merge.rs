@@ -24,14 +24,25 @@ pub(super) fn renewal(
     }
 }
 
-/// Held if either says so. The number is always the store's, since tokens come from there.
+/// Held if either says so. All clients of a fleet that is switching use the store, so its holders
+/// are described if it has any. The number is always the store's, since tokens come from there.
 pub(super) fn inspection((mut store, mirror): (Inspection, Inspection)) -> Inspection {
     if !store.held {
         store.held = mirror.held;
         store.holder = mirror.holder;
+        store.load = mirror.load;
+        store.value = mirror.value;
     }
     store.waiters = store.waiters.zip(mirror.waiters).map(|(a, b)| a + b);
     store
+}
+
+/// Whether the holder in the first store is another than the one in the second. For a lock with a
+/// single holder, that is how a claim looks that still waits in the second.
+pub(super) fn holders_differ((first, second): (Inspection, Inspection)) -> bool {
+    let is_shared = |found: &Inspection| found.load.is_some_and(|load| load.holders > 1);
+    let alone = !is_shared(&first) && !is_shared(&second);
+    alone && first.holder.zip(second.holder).is_some_and(|(a, b)| a != b)
 }
 
 type List = Vec<(Name, Inspection)>;
@@ -54,6 +65,7 @@ pub(super) fn lists((store, mirror): (List, List)) -> List {
 }
 
 /// The weaker of each promise, since some other client may share only one of the two stores.
+/// Tokens and news of leaders come from the store alone, and so do the promises about them.
 pub(super) fn guarantees(store: &dyn Store, mirror: &dyn Store, ttl: Duration) -> Guarantees {
     let (mut merged, other) = (store.guarantees(), mirror.guarantees());
     let expiry = (store.settings().ttl + merged.expiry_slack)
@@ -70,5 +82,8 @@ pub(super) fn guarantees(store: &dyn Store, mirror: &dyn Store, ttl: Duration) -
     merged.lists_names &= other.lists_names;
     merged.forces_unlock &= other.forces_unlock;
     merged.detailed_status &= other.detailed_status;
+    merged.all_kinds &= other.all_kinds;
+    let limits = [merged.max_holders, other.max_holders];
+    merged.max_holders = limits.into_iter().flatten().min();
     merged
 }

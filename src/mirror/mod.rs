@@ -1,6 +1,7 @@
 //! Two stores that act as one, for switching a running fleet from one to the other.
 
 mod merge;
+mod turns;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,6 +14,7 @@ use fencelock_core::{Error, ErrorKind, Guarantees, Result, Store};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join, select, try_join};
 
+use self::turns::{Turn, Turns};
 use crate::invalid;
 
 /// A claim holds when it holds in both stores, so it excludes the clients of either.
@@ -28,6 +30,7 @@ pub(crate) struct Mirror {
     /// From before either store was connected, so no claim's life starts earlier.
     born: Moment,
     claims: Mutex<HashMap<ClaimId, Progress>>,
+    turns: Turns,
 }
 
 #[derive(Clone)]
@@ -35,11 +38,12 @@ enum Progress {
     QueuedInFirst,
     /// It holds in the first with this number. The request to the second is kept here, because
     /// the wait that started it may be dropped.
-    Entering(u64, Shared<BoxFuture<'static, Result<Answer>>>),
+    Entering(u64, Entering),
     /// It holds in the first with this number, and holds or waits in the second.
     InBoth(u64),
 }
 
+type Entering = Shared<BoxFuture<'static, Result<Answer>>>;
 type Opened = Result<Arc<dyn Store>>;
 
 impl Mirror {
@@ -79,6 +83,7 @@ impl Mirror {
             settings,
             born,
             claims: Mutex::default(),
+            turns: Turns::default(),
         })
     }
 
@@ -124,10 +129,11 @@ impl Mirror {
         }
     }
 
-    fn enter_second(&self, claim: &Claim) -> Shared<BoxFuture<'static, Result<Answer>>> {
+    fn enter_second(&self, claim: &Claim, turn: Turn) -> Entering {
         let (second, request) = (Arc::clone(&self.second), Request::Queue(claim.clone()));
         let limit = self.settings.request_timeout;
         let entering = async move {
+            let _turn = turn;
             let answers = tokio::time::timeout(limit, second.acquire(&[request])).await;
             answers
                 .ok()
@@ -142,6 +148,19 @@ impl Mirror {
         };
         entering.boxed().shared()
     }
+
+    /// Makes a call on each store at once, and has an error name the store that it came from.
+    async fn both<'a, T>(
+        &'a self,
+        call: impl Fn(&'a dyn Store) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<(T, T)> {
+        let on = |store: &'a dyn Store| call(store).map(|result| result.map_err(blame(store)));
+        try_join(on(&*self.first), on(&*self.second)).await
+    }
+}
+
+fn blame(store: &dyn Store) -> impl Fn(Error) -> Error {
+    |error| error.on_store(store.describe())
 }
 
 /// A store's results, with each error naming it, and as many as there should be.
@@ -153,7 +172,7 @@ fn named<T>(store: &dyn Store, results: Vec<Result<T>>) -> impl Iterator<Item = 
         ))
     };
     let results = results.into_iter().chain(std::iter::repeat_with(missing));
-    results.map(|result| result.map_err(|error| error.on_store(store.describe())))
+    results.map(|result| result.map_err(blame(store)))
 }
 
 #[async_trait]
@@ -196,7 +215,12 @@ impl Store for Mirror {
             .iter()
             .map(|(index, _)| requests[*index].clone())
             .collect();
+        let mut turns = Vec::new();
+        for claim in onward.iter().flat_map(Request::claims) {
+            turns.push(self.turns.take(&claim.name).await);
+        }
         let seconds = named(&*self.second, self.second.acquire(&onward).await);
+        drop(turns);
         let mut refused = Vec::new();
         for ((index, first), second) in granted.into_iter().zip(seconds) {
             let request = &requests[index];
@@ -219,16 +243,18 @@ impl Store for Mirror {
     }
 
     async fn wait(&self, claim: &Claim) -> Result<Waited> {
-        let on_first = |error: Error| error.on_store(self.first.describe());
-        let on_second = |error: Error| error.on_store(self.second.describe());
+        let (on_first, on_second) = (blame(&*self.first), blame(&*self.second));
         loop {
             let Some(progress) = self.claims().get(&claim.id).cloned() else {
                 return Ok(Waited::Gone);
             };
             let granted = |first, second| Ok(Waited::Granted(self.by_role((first, second)).0));
             let next = match progress {
-                Progress::QueuedInFirst => match self.first.wait(claim).await.map_err(on_first)? {
-                    Waited::Granted(first) => Progress::Entering(first, self.enter_second(claim)),
+                Progress::QueuedInFirst => match self.first.wait(claim).await.map_err(&on_first)? {
+                    Waited::Granted(first) => {
+                        let turn = self.turns.take(&claim.name).await;
+                        Progress::Entering(first, self.enter_second(claim, turn))
+                    }
                     Waited::Gone => return Ok(Waited::Gone),
                 },
                 Progress::Entering(first, entering) => match entering.await {
@@ -244,7 +270,7 @@ impl Store for Mirror {
                     _ => return Ok(Waited::Gone),
                 },
                 Progress::InBoth(first) => {
-                    match self.second.wait(claim).await.map_err(on_second)? {
+                    match self.second.wait(claim).await.map_err(&on_second)? {
                         Waited::Granted(second) => return granted(first, second),
                         Waited::Gone => return Ok(Waited::Gone),
                     }
@@ -302,13 +328,23 @@ impl Store for Mirror {
         merged.collect()
     }
 
+    async fn downgrade(&self, claim: &Claim) -> Result<()> {
+        self.both(|store| store.downgrade(claim)).await.map(drop)
+    }
+
+    /// A leader is known by its number, which is the store's.
+    async fn leader_changed(&self, name: &Name, seen: Option<u64>) -> Result<()> {
+        let (store, _) = self.by_role((&*self.first, &*self.second));
+        store.leader_changed(name, seen).await.map_err(blame(store))
+    }
+
     async fn inspect(&self, name: &Name) -> Result<Inspection> {
-        let both = try_join(self.first.inspect(name), self.second.inspect(name)).await?;
+        let both = self.both(|store| store.inspect(name)).await?;
         Ok(merge::inspection(self.by_role(both)))
     }
 
     async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
-        let both = try_join(self.first.list(), self.second.list()).await?;
+        let both = self.both(|store| store.list()).await?;
         Ok(merge::lists(self.by_role(both)))
     }
 
@@ -317,14 +353,23 @@ impl Store for Mirror {
             let cause = "one of the two stores cannot remove another client's lock";
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
-        let (first, second) = join(self.first.force(name), self.second.force(name)).await;
+        // Behind a client of the store alone, the next claim already holds in the mirror. Removing
+        // it there would lose it the lock that it is about to get.
+        let next_holds_first = !self.first_is_store
+            && (self.both(|store| store.inspect(name)).await).is_ok_and(merge::holders_differ);
+        // In this order, since the claims that the first then grants go on into the second.
+        let second = self.second.force(name).await.map_err(blame(&*self.second));
+        if next_holds_first {
+            return second;
+        }
+        let first = self.first.force(name).await.map_err(blame(&*self.first));
         Ok(first? | second?)
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
         let mut all = Vec::new();
         for store in [&self.first, &self.second] {
-            let warnings = store.warnings().await?;
+            let warnings = store.warnings().await.map_err(blame(&**store))?;
             all.extend(
                 warnings
                     .iter()
