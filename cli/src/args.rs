@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
+use fencelock::Kind;
 
 use crate::failure::{Exit, Failure};
 use crate::text;
@@ -15,6 +16,9 @@ The store comes from the first of: --store, --config or --local; FENCELOCK_STORE
 FENCELOCK_CONFIG; ./fencelock.toml. A duration is 30s, \"1m 30s\", or a number of seconds.";
 
 const RUN_HELP: &str = "\
+Each kind of lock has names of its own. Unlike with flock(1), a plain `run NAME` takes a mutex, and
+neither waits for nor keeps out `run --shared NAME`. To keep readers out, use --exclusive.
+
 The job gets FENCELOCK_TOKEN, the fencing token of the first name, and FENCELOCK_TOKENS, a JSON
 object with those of all names. If the lock cannot be renewed, the job gets SIGTERM when a tenth
 of ttl is left, and SIGKILL before anyone else can be granted.
@@ -69,6 +73,9 @@ pub(crate) enum Command {
     Status {
         /// The lock
         name: OsString,
+        /// Show only this kind of lock (default: each kind that is held)
+        #[arg(long)]
+        kind: Option<KindName>,
         /// Print JSON instead of a table
         #[arg(long)]
         json: bool,
@@ -79,13 +86,16 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Remove a lock's holder, whoever it is
+    /// Remove a lock's holders, whoever they are
     Unlock {
         /// Confirms it: the holder runs on until its next renewal
         #[arg(long, required = true)]
         force: bool,
         /// The lock
         name: OsString,
+        /// The kind of lock (default: the mutex if it is held, or else the one kind that is)
+        #[arg(long)]
+        kind: Option<KindName>,
         /// Print JSON instead of a table
         #[arg(long)]
         json: bool,
@@ -102,9 +112,46 @@ pub(crate) enum Command {
     },
 }
 
+/// A kind of lock, as options and tables spell it.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum KindName {
+    Mutex,
+    // As JSON spells it.
+    #[value(alias = "read_write")]
+    ReadWrite,
+    Semaphore,
+    Election,
+}
+
+impl KindName {
+    pub(crate) fn kind(self) -> Kind {
+        match self {
+            Self::Mutex => Kind::Mutex,
+            Self::ReadWrite => Kind::ReadWrite,
+            Self::Semaphore => Kind::Semaphore,
+            Self::Election => Kind::Election,
+        }
+    }
+
+    pub(crate) fn spell(kind: Kind) -> String {
+        let name = Self::value_variants().iter().find(|n| n.kind() == kind);
+        let value = name.and_then(Self::to_possible_value);
+        value.map_or_else(|| kind.to_string(), |value| value.get_name().to_owned())
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct RunOptions {
-    /// Take the lock in the order of arrival
+    /// Take the read-write lock NAME for reading, beside other --shared runs
+    #[arg(long, group = "kind")]
+    pub(crate) shared: bool,
+    /// Take the read-write lock NAME for writing, which keeps --shared runs out
+    #[arg(long, group = "kind")]
+    pub(crate) exclusive: bool,
+    /// Take one permit of the semaphore NAME, so that at most N run at once
+    #[arg(long, group = "kind", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) permits: Option<u32>,
+    /// Take a mutex in the order of arrival, as the other kinds always are
     #[arg(long)]
     pub(crate) fair: bool,
     /// Give up at once if the lock is taken
@@ -128,6 +175,16 @@ pub(crate) struct RunOptions {
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, last = true, value_hint = ValueHint::CommandName)]
     pub(crate) job: Vec<OsString>,
+}
+
+impl RunOptions {
+    pub(crate) fn kind(&self) -> Kind {
+        match self.permits {
+            Some(_) => Kind::Semaphore,
+            None if self.shared || self.exclusive => Kind::ReadWrite,
+            None => Kind::Mutex,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -174,6 +231,9 @@ impl Cli {
         match &self.command {
             Command::Run(run) if run.lease.is_some() && run.at_least > run.lease => {
                 Some("--at-least is longer than --lease")
+            }
+            Command::Run(run) if run.kind() != Kind::Mutex && run.names.len() > 1 => {
+                Some("--shared, --exclusive and --permits take exactly one NAME")
             }
             Command::Compare(_) if sources.contains(&true) => {
                 Some("compare takes its stores as arguments, not by --store, --config or --local")

@@ -114,6 +114,18 @@ fn guarantees(store: &Guarantees) -> Rows {
                 "held or free",
             ),
         ),
+        (
+            "kinds of lock",
+            either(store.all_kinds, "all", "only mutexes"),
+        ),
+        (
+            "readers or permits at once",
+            (store.max_holders).map_or("any number".to_owned(), |most| most.to_string()),
+        ),
+        (
+            "a new leader is",
+            either(store.pushes_leader, "announced", "polled for"),
+        ),
         ("list", either(store.lists_names, "yes", "no")),
         ("unlock --force", either(store.forces_unlock, "yes", "no")),
     ]

@@ -8,6 +8,7 @@ use crate::output;
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(not(unix), allow(dead_code))]
 pub(crate) enum Exit {
+    Usage = 2,
     Unavailable = 69,
     System = 71,
     Output = 74,

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use fencelock::Locks;
 
-use crate::args::{Cli, Command, StoreOptions};
+use crate::args::{Cli, Command, KindName, StoreOptions};
 use crate::failure::{Exit, Failure};
 
 fn main() -> ExitCode {
@@ -39,17 +39,19 @@ fn execute(store: &StoreOptions, command: Command) -> Result<u8, Failure> {
         Command::Run(options) => return run::run(&config::load(store)?, &options),
         #[cfg(not(unix))]
         Command::Run(_) => Err(Failure::new(Exit::Config, "run needs a Unix system")),
-        Command::Status { name, json } => {
+        Command::Status { name, kind, json } => {
             let name = args::lock_name(&name)?;
             with_locks(store, async |locks| {
-                inspect::status(locks, name, json).await
+                inspect::status(locks, name, kind.map(KindName::kind), json).await
             })
         }
         Command::List { json } => with_locks(store, async |locks| inspect::list(locks, json).await),
-        Command::Unlock { name, json, .. } => {
+        Command::Unlock {
+            name, kind, json, ..
+        } => {
             let name = args::lock_name(&name)?;
             with_locks(store, async |locks| {
-                inspect::unlock(locks, name, json).await
+                inspect::unlock(locks, name, kind.map(KindName::kind), json).await
             })
         }
         Command::Check => block_on(check::check(&config::load(store)?)),

@@ -5,6 +5,7 @@
 //! job is suspended. Two [`helpers`] start the job, and kill it if this process dies.
 
 mod acquire;
+mod held;
 pub(crate) mod helpers;
 mod job;
 mod signals;
@@ -14,10 +15,11 @@ mod terminal;
 use std::time::Duration;
 
 use fencelock::store::Moment;
-use fencelock::{Config, ErrorKind, Locks, MultiGuard, Reach};
+use fencelock::{Config, ErrorKind, Locks, Reach};
 use rustix::process::Signal;
 use serde_json::Value;
 
+use self::held::Held;
 use self::job::Job;
 use self::signals::Signals;
 use self::supervise::{Ending, Limits, Supervisor};
@@ -158,12 +160,15 @@ async fn lock_and_run(
     Ok(outcome)
 }
 
-fn environment(guard: &MultiGuard, names: &[&str]) -> [(&'static str, String); 2] {
-    let first = names.first().and_then(|name| guard.token(name));
-    let first = first.map(|token| token.to_string()).unwrap_or_default();
-    let all = guard
-        .tokens()
-        .map(|(name, token)| (name, token.to_string()));
+fn environment(guard: &Held, names: &[&str]) -> [(&'static str, String); 2] {
+    let tokens = guard.tokens();
+    let first = tokens.iter().find(|(name, _)| Some(name) == names.first());
+    let first = first
+        .map(|(_, token)| token.to_string())
+        .unwrap_or_default();
+    let all = tokens
+        .iter()
+        .map(|(name, token)| (*name, token.to_string()));
     [
         ("FENCELOCK_TOKEN", first),
         ("FENCELOCK_TOKENS", text::json(&all.collect::<Value>())),

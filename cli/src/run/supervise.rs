@@ -4,10 +4,10 @@ use std::fmt;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use fencelock::MultiGuard;
 use fencelock::store::Moment;
 use rustix::process::{Signal, WaitStatus};
 
+use super::held::Held;
 use super::job::{Job, signal_code};
 use super::signals::{Event, Signals};
 use super::terminal::{Interrupt, Terminal};
@@ -55,7 +55,7 @@ pub(super) enum Ending {
 
 /// How long the job may run.
 pub(super) struct Limits<'a> {
-    guard: &'a MultiGuard,
+    guard: &'a Held,
     /// The time from SIGTERM to SIGKILL when renewals fail.
     notice: Duration,
     /// When a fixed lease calls for SIGTERM, and when for SIGKILL.
@@ -64,7 +64,7 @@ pub(super) struct Limits<'a> {
 
 impl<'a> Limits<'a> {
     pub(super) fn new(
-        guard: &'a MultiGuard,
+        guard: &'a Held,
         ttl: Duration,
         granted: Moment,
         lease: Option<Duration>,

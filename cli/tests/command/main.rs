@@ -7,6 +7,8 @@ mod every_store;
 #[cfg(unix)]
 mod job;
 #[cfg(unix)]
+mod kinds;
+#[cfg(unix)]
 mod lab;
 #[cfg(unix)]
 mod pty;

@@ -9,7 +9,7 @@ use fencelock_testbed::{Kind, source};
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::lab::Lab;
-use crate::{compare, every_store, job, terminal, usage};
+use crate::{compare, every_store, job, kinds, terminal, usage};
 
 pub(crate) type Case = (&'static str, fn(&Lab) -> Result<()>);
 
@@ -78,9 +78,15 @@ pub(crate) fn run() -> ExitCode {
     }
     let mut all = trials("usage", None, usage::CASES);
     all.extend(trials("job", None, job::CASES));
+    all.extend(trials("kinds", None, kinds::CASES));
     all.extend(trials("terminal", None, terminal::CASES));
     all.extend(trials("compare", None, compare::CASES));
-    let on_every_store = [every_store::CASES, compare::every_store::CASES].concat();
+    let on_every_store = [
+        every_store::CASES,
+        kinds::every_store::CASES,
+        compare::every_store::CASES,
+    ]
+    .concat();
     all.extend(trials("file", None, &on_every_store));
     for kind in Kind::ALL {
         let built = match kind {

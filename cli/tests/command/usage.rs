@@ -15,6 +15,7 @@ cases![
     bad_name_or_configuration_is_78,
     flags_beat_the_environment_which_beats_the_folder,
     local_is_suggested_and_never_assumed,
+    local_is_a_folder_in_the_home_from_the_user_database,
     etcd_url_names_the_missing_feature,
     run_on_the_memory_store_warns,
     control_characters_are_always_escaped,
@@ -39,6 +40,15 @@ fn misuse_is_2(lab: &Lab) -> Result<()> {
         "run --lease 0 a -- true",
         "run --at-least 1 -w 1 a -- true",
         "run --at-least 2 --lease 1 a -- true",
+        "run --shared --exclusive a -- true",
+        "run --shared --permits 2 a -- true",
+        "run --exclusive --permits 2 a -- true",
+        "run --shared a b -- true",
+        "run --exclusive a b -- true",
+        "run --permits 2 a a -- true",
+        "run --permits 0 a -- true",
+        "run --permits a -- true",
+        "status a --kind latch",
         "--local list --config x",
         "unlock a",
         "status",
@@ -113,10 +123,30 @@ fn local_is_suggested_and_never_assumed(lab: &Lab) -> Result<()> {
         "--local",
     )?;
     ensure!(!lab.path("ran").exists());
-    // The folder follows no variable, so this is the user's own, under a namespace of ours.
-    let output = lab.expect(0, "check --local --namespace fencelock-tests")?;
-    ensure!(!output.stdout.contains(&lab.url), "{output:?}");
-    contains(&output.stdout, "one host")
+    Ok(())
+}
+
+/// The folder follows no variable, so the command gets a user database that only it sees.
+fn local_is_a_folder_in_the_home_from_the_user_database(lab: &Lab) -> Result<()> {
+    let home = lab.path("home");
+    std::fs::create_dir(&home)?;
+    lab.write("passwd", &format!("me:x:0:0::{}:/bin/sh\n", home.display()))?;
+    let in_own_home = |script: &str| {
+        let enter =
+            r#"mount --bind passwd /etc/passwd && [ "$(getent passwd 0)" = "$(cat passwd)" ]"#;
+        let mut command = lab.program("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c"]);
+        command.arg(format!("{enter} && {script}"));
+        lab.spawn(command.env("HOME", lab.path("other")))?.exits(0)
+    };
+    if let Err(error) = in_own_home("true") {
+        return Err(skip(format!("no private mounts here: {error:#}")));
+    }
+    let output = in_own_home("fencelock check --local")?;
+    let folder = home.join(".local/state/fencelock");
+    contains(&output.stdout, &format!("file://{}\n", folder.display()))?;
+    ensure!(folder.join("fencelock-store").is_dir() && !lab.path("other").exists());
+    Ok(())
 }
 
 fn etcd_url_names_the_missing_feature(lab: &Lab) -> Result<()> {
