@@ -1,11 +1,11 @@
-//! The suite can fail: each deliberately broken store is caught by the case meant for it.
+//! Stores whose mutexes are broken.
 
 use std::collections::HashSet;
 use std::future::ready;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use fencelock_conformance::{Skip, Source, Target};
+use fencelock_conformance::{Source, Target};
 use fencelock_core::store::{
     Answer, Claim, ClaimId, Inspection, Life, Name, Released, Renewed, Request, Settings, Waited,
     async_trait,
@@ -172,14 +172,8 @@ fn target(flaw: Flaw) -> Target {
     Target::new("broken", Source::Url("broken://".into()), connect)
 }
 
-/// The case passes without the flaw, and with it fails for the right reason.
 fn assert_caught(flaw: Flaw, case: &str, complaint: &str) {
-    let sound = target(Flaw::None).check(case);
-    assert!(sound.is_ok(), "{sound:?}");
-    let outcome = target(flaw).check(case);
-    let caught =
-        |error: &anyhow::Error| !error.is::<Skip>() && format!("{error:#}").contains(complaint);
-    assert!(outcome.as_ref().is_err_and(caught), "{outcome:?}");
+    crate::assert_caught(&target(Flaw::None), &target(flaw), case, complaint);
 }
 
 #[test]
