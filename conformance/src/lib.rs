@@ -39,7 +39,7 @@ mod waiting;
 pub use lab::Lab;
 pub use link::Link;
 pub use overlap::OverlapDetector;
-pub use runner::run;
+pub use runner::{run, trial};
 pub use source::{Server, Skip, Source, skip};
 pub use target::Target;
 pub use waiting::eventually;

@@ -21,15 +21,7 @@ pub fn run(targets: impl IntoIterator<Item = Target>) -> ExitCode {
         for case in &target.cases {
             let title = format!("{}::{}", target.access.name, case.name);
             let (target, case) = (Arc::clone(target), case.name.clone());
-            trials.push(Trial::ignorable_test(title, move || {
-                match target.check(&case) {
-                    Ok(()) => Ok(Completion::Completed),
-                    Err(error) => match error.downcast_ref::<Skip>() {
-                        Some(reason) => Ok(Completion::ignored_with(reason)),
-                        None => Err(format!("{error:#}").into()),
-                    },
-                }
-            }));
+            trials.push(trial(title, move || target.check(&case)));
         }
     }
     // A target's server stops as soon as its last case is done.
@@ -37,4 +29,18 @@ pub fn run(targets: impl IntoIterator<Item = Target>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(DEFAULT_THREADS);
     libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// A `libtest-mimic` test that shows as ignored, with the reason, if it ends in a [`Skip`].
+pub fn trial(
+    name: impl Into<String>,
+    test: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
+) -> Trial {
+    Trial::ignorable_test(name, || match test() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(error) => match error.downcast_ref::<Skip>() {
+            Some(reason) => Ok(Completion::ignored_with(reason)),
+            None => Err(format!("{error:#}").into()),
+        },
+    })
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fencelock_conformance::Skip;
+use fencelock_conformance::trial;
 use fencelock_testbed::{Kind, Server};
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::Arguments;
 use rustix::process::{Pid, test_kill_process};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -20,11 +20,7 @@ macro_rules! trial {
     ($case:ident, $kind:expr) => {{
         let kind = $kind;
         let name = format!("{}::{}", kind.to_string().to_lowercase(), stringify!($case));
-        Trial::ignorable_test(name, move || match $case(kind) {
-            Ok(()) => Ok(Completion::Completed),
-            Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
-            Err(error) => Err(format!("{error:#}").into()),
-        })
+        trial(name, move || $case(kind))
     }};
 }
 

@@ -11,9 +11,9 @@ mod switching;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use fencelock_conformance::{Server, Skip, Source, skip};
+use fencelock_conformance::{Server, Source, skip, trial};
 use fencelock_testbed::Kind;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::Arguments;
 
 fn main() -> Result<ExitCode> {
     if std::env::var_os(sale::BE_THE_EXAMPLE).is_some() {
@@ -41,14 +41,6 @@ fn main() -> Result<ExitCode> {
         trials.push(trial(&name, move || manual::matches_the_server(kind)));
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
-}
-
-fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
-    Trial::ignorable_test(name, || match test() {
-        Ok(()) => Ok(Completion::Completed),
-        Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
-        Err(error) => Err(format!("{error:#}").into()),
-    })
 }
 
 /// A store's URL, and the server if it was started for this test.

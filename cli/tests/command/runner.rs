@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
-use fencelock_conformance::{Server, Skip, Source, skip};
+use fencelock_conformance::{Server, Source, skip, trial};
 use fencelock_testbed::{Kind, source};
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Trial};
 
 use crate::lab::Lab;
 use crate::{compare, every_store, job, kinds, terminal, usage};
@@ -44,19 +44,13 @@ impl Store {
 fn trials(group: &str, source: Option<Source>, cases: &[Case]) -> Vec<Trial> {
     let server = OnceLock::new();
     let store = Arc::new(Store { source, server });
-    let trial = |&(name, case): &Case| {
+    let on_store = |&(name, case): &Case| {
         let store = Arc::clone(&store);
-        Trial::ignorable_test(format!("{group}::{name}"), move || {
-            match store.url().and_then(Lab::new).and_then(|lab| case(&lab)) {
-                Ok(()) => Ok(Completion::Completed),
-                Err(error) => match error.downcast_ref::<Skip>() {
-                    Some(reason) => Ok(Completion::ignored_with(reason)),
-                    None => Err(format!("{error:#}").into()),
-                },
-            }
+        trial(format!("{group}::{name}"), move || {
+            case(&Lab::new(store.url()?)?)
         })
     };
-    cases.iter().map(trial).collect()
+    cases.iter().map(on_store).collect()
 }
 
 /// Under `nohup`, or in the background of a script, these signals are ignored, and the command

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fencelock_conformance::Skip;
+use fencelock_conformance::trial;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::Arguments;
 
 use crate::pair::Pair;
 use crate::peers::Peer;
@@ -57,15 +57,7 @@ fn main() -> ExitCode {
     for &(name, scenario) in SCENARIOS {
         for peer in peers.iter().map(Arc::clone) {
             let title = format!("{}::{name}", peer.title());
-            trials.push(Trial::ignorable_test(title, move || {
-                match play(&peer, scenario) {
-                    Ok(()) => Ok(Completion::Completed),
-                    Err(error) => match error.downcast_ref::<Skip>() {
-                        Some(reason) => Ok(Completion::ignored_with(reason)),
-                        None => Err(format!("{error:#}").into()),
-                    },
-                }
-            }));
+            trials.push(trial(title, move || play(&peer, scenario)));
         }
     }
     // A server and a driver stop as soon as their last trial is done.
