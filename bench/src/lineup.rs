@@ -212,9 +212,8 @@ pub(crate) fn entries(store: Store, workload: Workload) -> Vec<Entry> {
             ours("fencelock, 1 name", Job::Turns(SOLO)),
         ],
         Workload::ReadHeavy => {
-            let mut all = with_peers("read-write", CONTENDED);
-            all[0] = ours("fencelock's mutex", Job::Turns(CONTENDED));
-            all
+            let mutex = ours("fencelock's mutex", Job::Turns(CONTENDED));
+            and(with_peers("read-write", CONTENDED), mutex)
         }
         Workload::Requests => Vec::from([256, 64, 16, 4].map(|clients| {
             let turns = Turns::new(clients, clients, 1, 1000).of("fair");
@@ -240,13 +239,14 @@ fn peers(store: Store, workload: Workload) -> Vec<(&'static str, Contestant, &'s
         (Store::ZooKeeper, Workload::ReadHeavy) => vec![("Curator", curator, "read-write")],
         (_, Workload::ReadHeavy) => vec![],
         (Store::Redis, Workload::Solo | Workload::Spread) => vec![
-            ("rslock", Rust("rslock-2ms"), "plain"),
+            ("rslock", Rust("rslock:2"), "plain"),
             ("Redisson", redisson, "plain"),
         ],
         (Store::Redis, _) => {
             let mut all = vec![
-                ("rslock, 2 ms", Rust("rslock-2ms"), "plain"),
-                ("rslock, 10 ms", Rust("rslock-10ms"), "plain"),
+                ("rslock, 2 ms", Rust("rslock:2"), "plain"),
+                ("rslock, 10 ms", Rust("rslock:10"), "plain"),
+                ("rslock, 200 ms", Rust("rslock:200"), "plain"),
                 ("Redisson", redisson, "plain"),
             ];
             if workload == Workload::Contended {
@@ -262,8 +262,20 @@ fn peers(store: Store, workload: Workload) -> Vec<(&'static str, Contestant, &'s
             ("zookeeper-client", Rust("zookeeper-client"), "plain"),
             ("Curator", curator, "plain"),
         ],
-        (Store::MariaDb | Store::MySql, _) => {
-            vec![("distributed-lock", Rust("distributed-lock"), "plain")]
+        (Store::MariaDb | Store::MySql, Workload::Solo | Workload::Contended) => {
+            vec![("distributed-lock", Rust("distributed-lock:64"), "plain")]
         }
+        (Store::MariaDb | Store::MySql, _) => vec![
+            (
+                "distributed-lock, pool of 64",
+                Rust("distributed-lock:64"),
+                "plain",
+            ),
+            (
+                "distributed-lock, pool of 8",
+                Rust("distributed-lock:8"),
+                "plain",
+            ),
+        ],
     }
 }

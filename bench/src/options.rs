@@ -41,7 +41,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub(crate) seconds: u16,
     /// The `ttl` in the workload `held`, in seconds
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(2..))]
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(2..))]
     pub(crate) ttl: u16,
     /// Also save every round's figures here
     #[arg(long, value_name = "FILE")]

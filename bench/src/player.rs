@@ -19,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Time for a profiler to write its file.
 const FAREWELL: Duration = Duration::from_secs(20);
 const WARM_UP: Duration = Duration::from_millis(200);
+const CLIENTS_A_ROUND: u32 = 128;
 const TIMER_SLACK: &str = "/proc/self/timerslack_ns";
 
 /// Every round has names of its own, so that it meets nothing that an earlier one left.
@@ -79,7 +80,11 @@ impl Player {
     pub(crate) fn play(&mut self, job: Job, options: &Options) -> Result<Figures> {
         let mut length = Duration::from_secs(options.seconds.into());
         let request = match job {
-            Job::Turns(load) => turns(load, length),
+            Job::Turns(load) => {
+                // Each client needs several turns.
+                length *= load.clients.div_ceil(CLIENTS_A_ROUND);
+                turns(load, length)
+            }
             Job::Hold { locks } => {
                 let ttl = Duration::from_secs(options.ttl.into());
                 length = ttl * 3;

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::bench::CONTESTANT_MANIFEST;
 use crate::command::{self, cargo};
 
 const PROTOC_MANIFEST: &str = "tools/protoc/Cargo.toml";
@@ -17,6 +18,9 @@ pub(crate) fn run() -> Result<()> {
         clippy("--workspace --all-targets --all-features"),
         clippy(&format!("--manifest-path {PROTOC_MANIFEST}")),
     ];
+    if cfg!(target_os = "linux") {
+        checks.extend(contestants());
+    }
     // As users build them. With the tests, a development dependency could lend a missing feature.
     checks.extend(FACADE_FEATURES.map(|feature| {
         clippy(&format!(
@@ -41,6 +45,17 @@ pub(crate) fn run() -> Result<()> {
         failures.join("\n  ")
     );
     Ok(())
+}
+
+/// The benchmark's Rust programs, which have a workspace of their own.
+fn contestants() -> [Command; 2] {
+    let manifest = format!("--manifest-path {CONTESTANT_MANIFEST}");
+    let mut clippy = clippy(&format!("{manifest} --workspace"));
+    // In the main target folder, most of their dependencies are checked already.
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    clippy.env("CARGO_TARGET_DIR", target);
+    let packages = "--package fencelock-contestant --package fencelock-rivals";
+    [check(&format!("fmt {manifest} {packages} --check")), clippy]
 }
 
 fn clippy(selection: &str) -> Command {

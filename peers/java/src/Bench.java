@@ -7,6 +7,7 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 
 /** Speaks the benchmark's protocol in peers/README.md for Redisson and Curator. */
 public final class Bench {
@@ -30,6 +31,7 @@ public final class Bench {
   private final String contestant;
   private final String url;
   private final List<Client> clients = new ArrayList<>();
+  private final Set<Map<String, String>> warm = new HashSet<>();
 
   private Bench(String contestant, String url) {
     this.contestant = contestant;
@@ -48,7 +50,6 @@ public final class Bench {
   }
 
   private void serve() throws Exception {
-    var warm = new HashSet<Map<String, String>>();
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line; (line = input.readLine()) != null; ) {
       Map<String, String> load = parse(line);
@@ -57,24 +58,28 @@ public final class Bench {
       while (clients.size() < Integer.parseInt(load.get("clients"))) {
         clients.add(connect());
       }
-      long overlaps = 0;
-      if (!load.get("kind").equals("none") && warm.add(load)) {
-        overlaps = warmUp(load, prefix);
-      }
       var round = new Round(load, millis);
-      round.overlaps.set(overlaps);
+      if (!load.get("kind").equals("none")) {
+        // Contended code runs too seldom to reach the optimising compiler in a few seconds.
+        var busy = new HashMap<>(load);
+        busy.putAll(Map.of("clients", "1", "tasks", "64", "names", "64", "inside_us", "0"));
+        round.overlaps.set(warmUp(busy, prefix + "b") + warmUp(load, prefix + "w"));
+      }
       System.out.println(round.play(clients, prefix));
     }
   }
 
   /** Repeats a load that is new until the JIT compiler has little to do. Returns the overlaps. */
   private long warmUp(Map<String, String> load, String prefix) throws Exception {
+    if (!warm.add(load)) {
+      return 0;
+    }
     var compiler = ManagementFactory.getCompilationMXBean();
     long overlaps = 0;
     for (int number = 0; number < MOST_WARM_UPS; number++) {
       long before = compiler.getTotalCompilationTime();
       var round = new Round(load, WARM_UP_MILLIS);
-      round.play(clients, prefix + "w" + number);
+      round.play(clients, prefix + number);
       overlaps += round.overlaps.get();
       if (compiler.getTotalCompilationTime() - before < QUIET_COMPILER_MILLIS) {
         break;

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fencelock::{ErrorKind, Guard};
+use fencelock_rivals::{Request, Room};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use crate::heap;
-use crate::inside::Room;
-use crate::request::Request;
 
 const TASKS: usize = 64;
 const PROBES: usize = 100;

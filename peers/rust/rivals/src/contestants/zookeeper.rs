@@ -3,20 +3,16 @@ use zookeeper_client::{Acls, CreateMode, LockPrefix};
 
 use super::{Client, Mode, Owner, TTL, address, only};
 
-async fn connect(url: &str) -> Result<zookeeper_client::Client> {
+pub(crate) async fn connect(url: &str) -> Result<zookeeper_client::Client> {
     let connector = zookeeper_client::Client::connector().with_session_timeout(TTL);
     Ok(connector.connect(address(url)?).await?)
 }
 
 /// Creates an ephemeral node, then deletes it.
-pub(crate) struct Floor(zookeeper_client::Client);
+pub(crate) struct Floor(pub(crate) zookeeper_client::Client);
 
 impl Client for Floor {
     type Owner = (Self, String);
-
-    async fn connect(url: &str) -> Result<Self> {
-        connect(url).await.map(Self)
-    }
 
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         Ok((Self(self.0.clone()), format!("/{}", only(names)?)))
@@ -39,14 +35,10 @@ impl Owner for (Floor, String) {
 }
 
 /// The client's own lock, under a parent that is made beforehand and stays.
-pub(crate) struct Recipe(zookeeper_client::Client);
+pub(crate) struct Recipe(pub(crate) zookeeper_client::Client);
 
 impl Client for Recipe {
     type Owner = (Self, String);
-
-    async fn connect(url: &str) -> Result<Self> {
-        connect(url).await.map(Self)
-    }
 
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         let parent = format!("/{}", only(names)?);

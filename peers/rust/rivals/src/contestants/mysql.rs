@@ -7,9 +7,6 @@ use sqlx_of_peer::mysql::MySqlPoolOptions;
 
 use super::{Client, Mode, Owner, TTL, only};
 
-/// One for each task of the widest workload: every lock that it holds or awaits takes one.
-const POOL: u32 = 64;
-
 /// sqlx would use TLS where the server offers it, which fencelock does only when told to.
 fn without_tls(url: &str) -> String {
     format!("{url}?ssl-mode=disabled")
@@ -18,12 +15,14 @@ fn without_tls(url: &str) -> String {
 /// `GET_LOCK`, then `RELEASE_LOCK`, as prepared statements on a connection for each task.
 pub(crate) struct Floor(String);
 
+impl Floor {
+    pub(crate) fn new(url: &str) -> Self {
+        Self(without_tls(url))
+    }
+}
+
 impl Client for Floor {
     type Owner = (MySqlConnection, String);
-
-    async fn connect(url: &str) -> Result<Self> {
-        Ok(Self(without_tls(url)))
-    }
 
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         Ok((MySqlConnection::connect(&self.0).await?, only(names)?))
@@ -53,18 +52,21 @@ impl Owner for (MySqlConnection, String) {
 
 pub(crate) struct DistributedLock(MySqlLockProvider);
 
-impl Client for DistributedLock {
-    type Owner = MySqlDistributedLock;
-
-    async fn connect(url: &str) -> Result<Self> {
+impl DistributedLock {
+    /// Every lock that is held or awaited takes one of the `connections`.
+    pub(crate) async fn connect(url: &str, connections: u32) -> Result<Self> {
         let pool = MySqlPoolOptions::new()
-            .max_connections(POOL)
+            .max_connections(connections)
             .test_before_acquire(false);
         let provider = MySqlLockProvider::builder()
             .pool(pool.connect(&without_tls(url)).await?)
             .keepalive_cadence(TTL / 3);
         Ok(Self(provider.build().await?))
     }
+}
+
+impl Client for DistributedLock {
+    type Owner = MySqlDistributedLock;
 
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         Ok(self.0.create_lock(&only(names)?))

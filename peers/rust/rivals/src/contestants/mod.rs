@@ -1,9 +1,8 @@
-//! Each store's floor and peers, and fencelock, behind one pair of traits.
+//! Each store's floor and peers, behind one pair of traits.
 
 pub(crate) mod etcd;
 pub(crate) mod mutex;
 pub(crate) mod mysql;
-pub(crate) mod ours;
 pub(crate) mod redis;
 pub(crate) mod zookeeper;
 
@@ -16,16 +15,14 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 const TTL: Duration = Duration::from_secs(30);
 
 /// What one process of an application would have.
-pub(crate) trait Client: Sized {
+pub trait Client: Sized {
     type Owner: Owner;
 
-    async fn connect(url: &str) -> Result<Self>;
-
     /// Prepares one task for taking these names together. It is not timed.
-    async fn owner(&self, names: Vec<String>) -> Result<Self::Owner>;
+    fn owner(&self, names: Vec<String>) -> impl Future<Output = Result<Self::Owner>>;
 }
 
-pub(crate) trait Owner: Sized + Send + 'static {
+pub trait Owner: Sized + Send + 'static {
     /// Takes the lock, runs `inside`, and releases it.
     fn turn<T: Send>(
         &mut self,
@@ -34,14 +31,14 @@ pub(crate) trait Owner: Sized + Send + 'static {
     ) -> impl Future<Output = Result<T>> + Send;
 
     /// Removes what would otherwise cost the server work during another contestant's round.
-    async fn close(self) -> Result<()> {
-        Ok(())
+    fn close(self) -> impl Future<Output = Result<()>> {
+        async { Ok(()) }
     }
 }
 
 /// A contestant with one kind of lock takes that, whatever the mode.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub enum Mode {
     Plain,
     Fair,
     Read,

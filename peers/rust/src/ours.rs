@@ -1,7 +1,6 @@
 use anyhow::{Result, bail};
 use fencelock::Locks;
-
-use super::{Client, Mode, Owner};
+use fencelock_rivals::{Client, Mode, Owner};
 
 /// fencelock with its default settings.
 pub(crate) struct Ours(Locks);
@@ -11,12 +10,14 @@ pub(crate) struct Task {
     names: Vec<String>,
 }
 
-impl Client for Ours {
-    type Owner = Task;
-
-    async fn connect(url: &str) -> Result<Self> {
+impl Ours {
+    pub(crate) async fn connect(url: &str) -> Result<Self> {
         Ok(Self(fencelock::connect(url).await?))
     }
+}
+
+impl Client for Ours {
+    type Owner = Task;
 
     async fn owner(&self, names: Vec<String>) -> Result<Task> {
         let locks = self.0.clone();
@@ -42,6 +43,8 @@ impl Owner for Task {
         match (mode, self.names.as_slice()) {
             (Mode::Plain, [name]) => under!(self.locks.lock(name)),
             (Mode::Fair, [name]) => under!(self.locks.lock(name).fair()),
+            (Mode::Read, [name]) => under!(self.locks.read(name)),
+            (Mode::Write, [name]) => under!(self.locks.write(name)),
             (Mode::Plain, names) => under!(self.locks.lock_all(names)),
             _ => bail!("fencelock has no such lock"),
         }

@@ -17,14 +17,14 @@ const WRITER: u64 = 1 << 32;
 
 /// Who is inside one lock.
 #[derive(Default)]
-pub(crate) struct Room {
+pub struct Room {
     occupants: AtomicU64,
     overlaps: AtomicU64,
 }
 
 impl Room {
     /// Runs `work` inside, and counts an overlap if the lock should have kept it out.
-    pub(crate) async fn visit<T>(&self, shared: bool, work: impl Future<Output = T>) -> T {
+    pub async fn visit<T>(&self, shared: bool, work: impl Future<Output = T>) -> T {
         let (me, tolerated) = if shared {
             (READER, WRITER - 1)
         } else {
@@ -38,7 +38,7 @@ impl Room {
         output
     }
 
-    pub(crate) fn overlaps(&self) -> u64 {
+    pub fn overlaps(&self) -> u64 {
         self.overlaps.load(SeqCst)
     }
 }
@@ -52,7 +52,10 @@ pub(crate) struct Pause {
 impl Pause {
     pub(crate) fn new(length: Duration) -> Result<Self> {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK)?;
-        let timer = AsyncFd::with_interest(timer, Interest::READABLE)?;
+        // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
+        #[expect(unsafe_code, reason = "tokio's safe constructors are deprecated")]
+        let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) };
+        let timer = timer.map_err(std::io::Error::from)?;
         Ok(Self { timer, length })
     }
 

@@ -31,11 +31,13 @@ struct Tally {
     waits: Vec<Duration>,
 }
 
-pub(crate) async fn run<C: Client>(
+/// Runs one round. The clients stay for later ones.
+pub async fn turns<C: Client>(
     clients: &mut Vec<C>,
-    url: &str,
+    connect: &impl AsyncFn() -> Result<C>,
     request: &Request<'_>,
 ) -> Result<Value> {
+    ensure!(request.verb == "turns", "cannot {:?}", request.verb);
     let mode = match request.get::<String>("kind")?.as_str() {
         "none" => None,
         kind => Some(kind.parse()?),
@@ -51,7 +53,7 @@ pub(crate) async fn run<C: Client>(
     let length = Duration::from_millis(request.get("run_ms")?);
 
     while clients.len() < wanted {
-        clients.push(C::connect(url).await?);
+        clients.push(connect().await?);
     }
     let mut owners = Vec::new();
     for task in 0..tasks {

@@ -4,7 +4,7 @@ use tokio::task::JoinHandle;
 
 use super::{Client, Mode, Owner, TTL, address, only};
 
-async fn connect(url: &str) -> Result<etcd_client::Client> {
+pub(crate) async fn connect(url: &str) -> Result<etcd_client::Client> {
     Ok(etcd_client::Client::connect([address(url)?], None).await?)
 }
 
@@ -45,16 +45,12 @@ impl Session {
 }
 
 /// A put if the key is absent, then a delete.
-pub(crate) struct Floor(etcd_client::Client);
+pub(crate) struct Floor(pub(crate) etcd_client::Client);
 
 pub(crate) struct FloorTask(Session);
 
 impl Client for Floor {
     type Owner = FloorTask;
-
-    async fn connect(url: &str) -> Result<Self> {
-        connect(url).await.map(Self)
-    }
 
     async fn owner(&self, names: Vec<String>) -> Result<FloorTask> {
         Session::open(&self.0, names).await.map(FloorTask)
@@ -84,14 +80,10 @@ impl Owner for FloorTask {
 }
 
 /// The server's own Lock and Unlock calls.
-pub(crate) struct LockRpc(etcd_client::Client);
+pub(crate) struct LockRpc(pub(crate) etcd_client::Client);
 
 impl Client for LockRpc {
     type Owner = Session;
-
-    async fn connect(url: &str) -> Result<Self> {
-        connect(url).await.map(Self)
-    }
 
     async fn owner(&self, names: Vec<String>) -> Result<Session> {
         Session::open(&self.0, names).await

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow};
 
 /// One line from the conductor: a verb, then `key=value` words.
-pub(crate) struct Request<'a> {
-    pub(crate) verb: &'a str,
+pub struct Request<'a> {
+    pub verb: &'a str,
     values: HashMap<&'a str, &'a str>,
 }
 
@@ -22,7 +22,7 @@ impl<'a> Request<'a> {
         Ok(Self { verb, values })
     }
 
-    pub(crate) fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
+    pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
         let value = self.values.get(key);
         let value = value.with_context(|| format!("the request has no {key}"))?;
         value

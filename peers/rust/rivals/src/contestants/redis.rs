@@ -17,15 +17,17 @@ fn client(url: &str) -> Result<redis::Client> {
 /// `SET NX PX`, then `DEL`.
 pub(crate) struct Floor(MultiplexedConnection);
 
-impl Client for Floor {
-    type Owner = (Self, String);
-
-    async fn connect(url: &str) -> Result<Self> {
+impl Floor {
+    pub(crate) async fn connect(url: &str) -> Result<Self> {
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let client = client(url)?;
         let connection = client.get_multiplexed_async_connection_with_config(&config);
         Ok(Self(connection.await?))
     }
+}
+
+impl Client for Floor {
+    type Owner = (Self, String);
 
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         Ok((Self(self.0.clone()), only(names)?))
@@ -50,17 +52,19 @@ impl Owner for (Floor, String) {
     }
 }
 
-/// rslock, which tries again after a random whole number of milliseconds below `RETRY_MS`.
-pub(crate) struct Rslock<const RETRY_MS: u64>(LockManager);
+/// rslock, which tries again after a random whole number of milliseconds below a limit.
+pub(crate) struct Rslock(LockManager);
 
-impl<const RETRY_MS: u64> Client for Rslock<RETRY_MS> {
-    type Owner = (LockManager, String);
-
-    async fn connect(url: &str) -> Result<Self> {
+impl Rslock {
+    pub(crate) fn new(url: &str, retry_ms: u64) -> Result<Self> {
         let mut manager = LockManager::from_clients(vec![client(url)?]);
-        manager.set_retry(u32::MAX, Duration::from_millis(RETRY_MS));
+        manager.set_retry(u32::MAX, Duration::from_millis(retry_ms));
         Ok(Self(manager))
     }
+}
+
+impl Client for Rslock {
+    type Owner = (LockManager, String);
 
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         Ok((self.0.clone(), only(names)?))

@@ -15,10 +15,6 @@ pub(crate) struct InProcess;
 impl Client for InProcess {
     type Owner = Arc<Mutex<()>>;
 
-    async fn connect(_: &str) -> Result<Self> {
-        Ok(Self)
-    }
-
     async fn owner(&self, names: Vec<String>) -> Result<Self::Owner> {
         let mut known = NAMES.lock().await;
         Ok(Arc::clone(known.entry(only(names)?).or_default()))
