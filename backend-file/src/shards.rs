@@ -63,20 +63,23 @@ impl<'a> Shards<'a> {
             let draft = Draft::begin(self.folder, &home, voided, self.deadline)?;
             let before = load(&path)?;
             let mut table = before.clone();
-            if table.numbers.is_empty() {
-                let floor = table.next_number();
-                let Some(numbers) = self.reserved.clone().filter(|n| n.start >= floor) else {
-                    // The disk may take longer than others wait for a draft.
-                    drop(draft);
-                    self.reserved = Some(ceiling::reserve(self.folder, floor.max(1))?);
-                    continue;
-                };
+            let floor = before.next_number();
+            if table.numbers.is_empty()
+                && let Some(numbers) = self.reserved.clone().filter(|n| n.start >= floor)
+            {
                 table.numbers = numbers;
             }
             let now = self.folder.clock.now();
             table.expire(now);
             let outcome = edit(&mut table, now);
             table.settle();
+            // Only a change that adds a claim needs a number, so no renewal waits for the disk.
+            if table.numbers.start > table.numbers.end {
+                // The disk may take longer than others wait for a draft.
+                drop(draft);
+                self.reserved = Some(ceiling::reserve(self.folder, floor.max(1))?);
+                continue;
+            }
             if table == before {
                 return Ok(outcome);
             }

@@ -145,6 +145,20 @@ pub(crate) async fn tokens_rise_past_many_ceilings_with_few_writes_to_disk(lab: 
     Ok(())
 }
 
+pub(crate) async fn only_a_new_claim_waits_for_the_disk(lab: Lab) -> Result<()> {
+    let disk = Disk::new()?;
+    let store = lab.store(url(disk.path())?, lab.settings()).await?;
+    let claims = vec![Claim::new(Name::new("x")?, ClaimId::random())];
+    store.renew(&claims).await.remove(0)?;
+    store.release(&claims).await.remove(0)?;
+    store.force(&claims[0].name).await?;
+    ensure!(disk.find("ceilings")?.is_empty());
+    let fresh = Claim::new(Name::new("x")?, ClaimId::random());
+    store.acquire(&[Request::Queue(fresh)]).await.remove(0)?;
+    ensure!(disk.find("ceilings")?.len() == 1);
+    Ok(())
+}
+
 pub(crate) async fn removed_folder_is_an_outage(lab: Lab) -> Result<()> {
     let disk = Disk::new()?;
     let a = disk.client(&lab).await?;

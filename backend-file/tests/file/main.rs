@@ -38,6 +38,7 @@ fn main() -> std::process::ExitCode {
         folders::damaged_table_is_reported_and_its_removal_keeps_tokens_rising,
         folders::reboot_frees_locks_and_leaves_nothing_of_the_last_boot,
         folders::tokens_rise_past_many_ceilings_with_few_writes_to_disk,
+        folders::only_a_new_claim_waits_for_the_disk,
         folders::removed_folder_is_an_outage,
         waking::hundred_clients_are_woken_in_order_under_a_long_path,
         waking::waiter_watches_the_holder_once_the_claim_between_them_leaves,
