@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::error::{self, Miss};
 use crate::inbox::Inbox;
 use crate::replicas::{Confirmer, Reply};
-use crate::results::parse;
+use crate::results::{parse, text};
 use crate::script::{Call, Script, Verb};
 use crate::server::Client;
 use crate::wire::{Address, Task, Wire};
@@ -142,6 +142,10 @@ impl Connection {
             Value::Array(results) if results.len() == call.entries() => {
                 Ok(results.into_iter().map(read).collect())
             }
+            // The short way gives one result for all.
+            result @ (Value::Int(_) | Value::BulkString(_)) => {
+                Ok(vec![read(result); call.entries()])
+            }
             _ => Err(error::unexpected_reply().into()),
         }
     }
@@ -212,13 +216,5 @@ fn deliver(inbox: &Inbox, wake_channel: &str, push: &PushInfo) {
         } else {
             inbox.deliver_announcement(channel);
         }
-    }
-}
-
-pub(crate) fn text(value: &Value) -> Option<&str> {
-    match value {
-        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
-        Value::SimpleString(text) => Some(text),
-        _ => None,
     }
 }

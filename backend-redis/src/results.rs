@@ -61,19 +61,24 @@ impl Standing {
     }
 }
 
+/// A grant is the claims' numbers with a space between, or one number for all of them.
 pub(crate) fn read_answer(request: &Request, result: Value) -> Result<Answer> {
-    match (request, parse::<String>(result)?.as_str()) {
+    let claims = request.claims();
+    match (request, text(&result).ok_or_else(unexpected_reply)?) {
         (Request::Queue(_), "queued") => Ok(Answer::Queued(Life::Fresh)),
         (Request::Try(_), "busy") => Ok(Answer::Busy),
         (_, numbers) => {
             if let Some(capacity) = numbers.strip_prefix("capacity ") {
-                let disagreement = (request.claims().first().zip(capacity.parse().ok()))
+                let disagreement = (claims.first().zip(capacity.parse().ok()))
                     .map(|(claim, capacity)| claim.share.disagreement(capacity));
                 return Err(disagreement.unwrap_or_else(unexpected_reply));
             }
-            let numbers: Result<Vec<u64>, _> = numbers.split(' ').map(str::parse).collect();
+            let numbers: Result<Vec<u64>, _> = match numbers.parse() {
+                Ok(number) => Ok(vec![number; claims.len()]),
+                Err(_) => numbers.split(' ').map(str::parse).collect(),
+            };
             (numbers.ok())
-                .filter(|numbers| numbers.len() == request.claims().len())
+                .filter(|numbers| numbers.len() == claims.len())
                 .map(|numbers| Answer::Granted(numbers, Life::Fresh))
                 .ok_or_else(unexpected_reply)
         }
@@ -103,4 +108,12 @@ pub(crate) fn read_inspection(result: Value) -> Result<(Occupant, Inspection)> {
 
 pub(crate) fn parse<T: FromRedisValue>(value: Value) -> Result<T> {
     T::from_redis_value(value).map_err(|_| unexpected_reply())
+}
+
+pub(crate) fn text(value: &Value) -> Option<&str> {
+    match value {
+        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
+        Value::SimpleString(text) => Some(text),
+        _ => None,
+    }
 }

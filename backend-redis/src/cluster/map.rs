@@ -12,9 +12,8 @@ use futures_util::stream::FuturesUnordered;
 use redis::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::connection::text;
 use crate::error;
-use crate::results::parse;
+use crate::results::{parse, text};
 use crate::server::{Client, Server, lock};
 use crate::wire::{Address, within};
 

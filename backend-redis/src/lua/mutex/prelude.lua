@@ -1,4 +1,4 @@
--- The start of the script: its arguments, and how a free lock is taken.
+-- The start of the script: its arguments, and where rising numbers come from.
 --
 -- KEYS[i] is the lock of the i-th claim, and ARGV[4 + i] is that claim's field, `client:claim`.
 -- Every other key has the lock's key as its hash tag, and so lies in the same Cluster slot.
@@ -8,7 +8,8 @@ local call = redis.call
 local verb, ttl, holder, plan = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local claims = #ARGV - 4
 local in_cluster = #KEYS > claims
-local results = {}
+-- How many entries the short way has dealt with, each with the result 1.
+local done = 0
 
 -- The server's clock in microseconds. It and the rising numbers stay text: Lua's doubles hold them
 -- exactly until the year 2255, but their default conversion back keeps only 14 digits.
@@ -17,18 +18,8 @@ local function read_clock()
   return time[1] .. ('00000' .. time[2]):sub(-6)
 end
 
--- Writes the holder of a free lock and returns its rising number. The caller sets the expiry.
---
--- The number is the clock, or one more than the last number if the clock has not passed that. The
--- counter goes one ttl after the clock has passed it, so a step back of up to ttl is harmless.
-local function occupy(lock, field, who, clock)
-  local counter, number = '{' .. lock .. '}:token', clock
-  local last = tonumber(redis.call('SET', counter, number, 'PX', ARGV[2], 'GET'))
-  if last and last >= tonumber(clock) then
-    number = string.format('%.0f', last + 1)
-    local expiry = string.format('%.0f', last / 1000 + ARGV[2] + 1)
-    redis.call('SET', counter, number, 'PXAT', expiry)
-  end
-  redis.call('HSET', lock, field, number .. ' ' .. who)
-  return number
+-- The counter goes one ttl after the clock has passed it, so a step back of up to ttl is harmless.
+local function set_counter(counter, number)
+  local expiry = string.format('%.0f', number / 1000 + ARGV[2] + 1)
+  redis.call('SET', counter, string.format('%.0f', number), 'PXAT', expiry)
 end

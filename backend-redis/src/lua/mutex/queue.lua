@@ -17,6 +17,20 @@ local redisson = load_redisson(digits)
 local TURN, TURN_MILLIS = 'redisson', 50
 local OUR_FIELD = '^' .. ('%x'):rep(32) .. ':' .. ('%x'):rep(32) .. '$'
 
+-- Writes the holder of a free lock and returns its rising number. The caller sets the expiry.
+--
+-- The number is the clock, or one more than the last number if the clock has not passed that.
+local function occupy(lock, field, who)
+  local counter, number = '{' .. lock .. '}:token', clock
+  local last = tonumber(call('SET', counter, number, 'PX', ttl, 'GET'))
+  if last and last >= tonumber(clock) then
+    number = digits(last + 1)
+    set_counter(counter, last + 1)
+  end
+  call('HSET', lock, field, number .. ' ' .. who)
+  return number
+end
+
 local function queue_key(lock)
   return '{' .. lock .. '}:queue'
 end
@@ -100,7 +114,7 @@ local function settle(lock)
     remove(lock, first)
     local field, who = first:match('^(%S+) (.*)$')
     if field and deadline then
-      local number = occupy(lock, field, who, clock)
+      local number = occupy(lock, field, who)
       -- The grant keeps the waiter's expiry. With a new one, each dead waiter would cost a ttl.
       call('PEXPIREAT', lock, digits(deadline))
       tell(first, ' ' .. number)
@@ -124,7 +138,7 @@ function queue.admits(lock, field)
 end
 
 function queue.take(lock, field)
-  local number = occupy(lock, field, holder, clock)
+  local number = occupy(lock, field, holder)
   call('PEXPIRE', lock, ttl)
   return number
 end

@@ -1,32 +1,32 @@
 -- The short way for a batch that meets nobody. Anything else goes on to `verbs.lua`.
 --
--- A script's time goes on defining functions and on calling into Redis. So this comes before most
--- definitions, and asks about the whole batch at once.
+-- A script's time goes on defining functions, on calling into Redis, and on converting tables and
+-- numbers. So this comes before most definitions, asks about the whole batch at once, and gives one
+-- result for all of it.
+
+local try = redis.pcall
 
 if verb == 'acquire' then
   local keys = {}
   for i = 1, claims do
     keys[2 * i - 1], keys[2 * i] = KEYS[i], '{' .. KEYS[i] .. '}:queue'
   end
-  if redis.pcall('EXISTS', unpack(keys)) == 0 then
-    local numbers, clock = {}, read_clock()
+  if try('EXISTS', unpack(keys)) == 0 then
+    local clock = read_clock()
+    local value = clock .. ' ' .. holder
+    -- After a `break`, the long way finds what was taken, and gives any error to its own entry.
     for i = 1, claims do
-      local taken, number = pcall(occupy, KEYS[i], ARGV[4 + i], holder, clock)
-      -- After a failure, the long way finds what was taken and gives the error to its own entry.
-      if not taken then
+      local lock, field = KEYS[i], ARGV[4 + i]
+      local counter = '{' .. lock .. '}:token'
+      local last = try('SET', counter, clock, 'PX', ttl, 'GET')
+      if last and not (#last == #clock and last < clock) then
+        pcall(set_counter, counter, tonumber(last))
         break
-      elseif redis.pcall('PEXPIRE', KEYS[i], ttl) ~= 1 then
-        redis.pcall('HDEL', KEYS[i], ARGV[4 + i])
+      elseif try('HSET', lock, field, value) ~= 1 or try('PEXPIRE', lock, ttl) ~= 1 then
+        try('HDEL', lock, field)
         break
-      end
-      -- A request's result is the numbers of its claims, with a space between.
-      if plan:sub(i, i) == '+' then
-        numbers[#numbers] = numbers[#numbers] .. ' ' .. number
-      else
-        numbers[#numbers + 1] = number
-      end
-      if i == claims then
-        return numbers
+      elseif i == claims then
+        return clock
       end
     end
   end
@@ -37,19 +37,27 @@ elseif verb == 'release' then
     keys[2 * i - 1], keys[2 * i] = '{' .. lock .. '}:queue', 'redisson_lock_queue:{' .. lock .. '}'
     channels[i] = 'redisson_lock__channel:{' .. lock .. '}'
   end
-  if redis.pcall('EXISTS', unpack(keys)) == 0 then
-    local listeners = redis.pcall('PUBSUB', 'NUMSUB', unpack(channels))
+  if try('EXISTS', unpack(keys)) == 0 then
+    local listeners = try('PUBSUB', 'NUMSUB', unpack(channels))
     -- On a Cluster, Redisson listens on shard channels, where the server has them.
-    local sharded = in_cluster and redis.pcall('PUBSUB', 'SHARDNUMSUB', unpack(channels)) or {}
+    local sharded = in_cluster and try('PUBSUB', 'SHARDNUMSUB', unpack(channels)) or listeners
     for i = 1, claims do
       local unheard = listeners[2 * i] == 0 and (sharded[2 * i] or 0) == 0
-      if not unheard or redis.pcall('HDEL', KEYS[i], ARGV[4 + i]) ~= 1 then
+      if not unheard or try('HDEL', KEYS[i], ARGV[4 + i]) ~= 1 then
         break
+      elseif i == claims then
+        return 1
       end
-      results[i] = 1
+      done = i
     end
-    if #results == claims then
-      return results
+  end
+elseif verb == 'renew' then
+  for i = 1, claims do
+    if try('HEXISTS', KEYS[i], ARGV[4 + i]) ~= 1 or try('PEXPIRE', KEYS[i], ttl) ~= 1 then
+      break
+    elseif i == claims then
+      return 1
     end
+    done = i
   end
 end

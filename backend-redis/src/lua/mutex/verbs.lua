@@ -1,6 +1,6 @@
 -- The calls that the store makes. Each returns an array with one result for each entry.
 
-local queue = load_queue()
+local queue, results = load_queue(), {}
 
 -- A key of another type does not have the field.
 local function on_field(command, lock, field)
@@ -89,7 +89,7 @@ elseif verb == 'inspect' then
   action = queue.inspect
 end
 
-for i = #results + 1, claims do
-  results[i] = attempt(action, KEYS[i], ARGV[4 + i])
+for i = 1, claims do
+  results[i] = i <= done and 1 or attempt(action, KEYS[i], ARGV[4 + i])
 end
 return demotion() or results
