@@ -1,11 +1,13 @@
-//! The facade on real stores: the flash sale, switching a fleet from one store to another, the
+//! The facade on real stores: the examples, switching a fleet from one store to another, the
 //! watchdog's own thread, and the table of guarantees in the manual.
 
+mod examples;
+#[path = "../../examples/fenced_table.rs"]
+mod fenced_table;
 #[path = "../../examples/flash_sale/main.rs"]
 mod flash_sale;
 mod manual;
 mod own_thread;
-mod sale;
 mod switching;
 
 use std::process::ExitCode;
@@ -16,15 +18,23 @@ use fencelock_testbed::Kind;
 use libtest_mimic::Arguments;
 
 fn main() -> Result<ExitCode> {
-    if std::env::var_os(sale::BE_THE_EXAMPLE).is_some() {
-        return flash_sale::main().map(|()| ExitCode::SUCCESS);
+    match std::env::var(examples::BE_THE_EXAMPLE).as_deref() {
+        Ok("flash_sale") => return flash_sale::main().map(|()| ExitCode::SUCCESS),
+        Ok("fenced_table") => return fenced_table::main().map(|()| ExitCode::SUCCESS),
+        _ => {}
     }
     let mut trials = vec![
         trial("manual::embedded", manual::matches_the_embedded_store),
         trial(
             "flash_sale::embedded",
-            sale::sells_exactly_the_stock_by_default,
+            examples::sells_exactly_the_stock_by_default,
         ),
+        trial("fenced_table::mysql", || {
+            examples::table_rejects_the_late_write(Kind::MySql, None)
+        }),
+        trial("fenced_table::mariadb_under_etcd", || {
+            examples::table_rejects_the_late_write(Kind::MariaDb, Some(Kind::Etcd))
+        }),
         trial("switching::redis_to_etcd", || {
             switching::fleet_rolls_with_no_overlap(Kind::Redis, Kind::Etcd)
         }),
@@ -34,7 +44,9 @@ fn main() -> Result<ExitCode> {
     ];
     for kind in Kind::ALL {
         let name = format!("flash_sale::{}", kind.to_string().to_lowercase());
-        trials.push(trial(&name, move || sale::sells_exactly_the_stock_on(kind)));
+        trials.push(trial(&name, move || {
+            examples::sells_exactly_the_stock_on(kind)
+        }));
         let test = move || own_thread::blocked_runtime_does_not_cost_the_lock(kind);
         trials.push(trial(&name.replace("flash_sale", "own_thread"), test));
         let name = name.replace("flash_sale", "manual");

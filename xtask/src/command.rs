@@ -8,12 +8,23 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+/// The workspace's root.
+pub(crate) fn root() -> PathBuf {
+    let xtask = env::var_os("CARGO_MANIFEST_DIR");
+    xtask.map_or(".".into(), |xtask| Path::new(&xtask).join(".."))
+}
+
+/// The workspace's target folder, where this program is `debug/xtask`.
+pub(crate) fn target() -> PathBuf {
+    let own = env::current_exe().unwrap_or_default();
+    let folder = own.ancestors().nth(2);
+    folder.map_or_else(|| root().join("target"), Path::to_owned)
+}
+
 /// Cargo, in the workspace's root.
 pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    if let Some(xtask) = env::var_os("CARGO_MANIFEST_DIR") {
-        cargo.current_dir(Path::new(&xtask).join(".."));
-    }
+    cargo.current_dir(root());
     // `cargo run` set these for us. Some build scripts watch them, and would run again whenever
     // one switches between plain cargo and xtask.
     for (name, _) in env::vars_os() {

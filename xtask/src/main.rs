@@ -1,12 +1,14 @@
 //! The project's own chores: `cargo xtask`.
 
+mod api;
 mod bench;
 mod command;
 mod install;
 mod interop;
 mod lint;
+mod package;
+mod scratch;
 mod test;
-#[path = "../../testbed/src/tether.rs"]
 mod tether;
 
 use std::process::ExitCode;
@@ -22,6 +24,8 @@ Usage: cargo xtask COMMAND
                   build other libraries' lock clients, and test that they share locks with ours
   bench [ARGS]    measure fencelock beside other lock clients; --help lists the ARGS
   lint            rustfmt, clippy and rustdoc, with warnings denied
+  api [--update]  compare the public API with its listings in api/, or rewrite them
+  package         build and run a program from the packages and from a git URL, and install the command
   env             install the servers and print the variables that let `cargo test` start them,
                   for: eval \"$(cargo xtask env)\"";
 
@@ -46,6 +50,9 @@ fn run() -> Result<ExitCode> {
         ["interop", "--", rest @ ..] => return interop::run(rest),
         ["bench", rest @ ..] => return bench::run(rest),
         ["lint"] => lint::run()?,
+        ["api"] => api::run(false)?,
+        ["api", "--update"] => api::run(true)?,
+        ["package"] => package::run()?,
         ["env"] => test::print_environment()?,
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
         other => {

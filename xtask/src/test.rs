@@ -1,22 +1,20 @@
 //! `cargo xtask test`, `cargo xtask faults` and `cargo xtask env`.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::hash::{BuildHasher, RandomState};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::command::{cargo, output, quote};
 use crate::install::{self, Kit};
-use crate::tether::{Group, Sweeper};
+use crate::scratch::Scratch;
+use crate::tether::Group;
 
 pub(crate) const FAILED: u8 = 1;
 const POLL: Duration = Duration::from_millis(50);
@@ -117,40 +115,5 @@ fn data_parent() -> PathBuf {
         SHARED_MEMORY.into()
     } else {
         std::env::temp_dir()
-    }
-}
-
-/// A folder that lasts for one run.
-struct Scratch {
-    path: PathBuf,
-    _sweeper: Sweeper,
-}
-
-impl Scratch {
-    fn inside(parent: &Path) -> Result<Self> {
-        let random = RandomState::new().hash_one(()) as u32;
-        let path = parent.join(format!("fencelock-run-{random:08x}"));
-        // Some tests run a process as another user, who must be able to pass through.
-        let created = DirBuilder::new().mode(0o711).create(&path);
-        created.with_context(|| format!("cannot create {}", path.display()))?;
-        let _sweeper = Sweeper::new(&path).context("cannot start a shell")?;
-        Ok(Self { path, _sweeper })
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // The servers of an interrupted test die a moment after it, and may write until then.
-        let deadline = Instant::now() + Duration::from_secs(5);
-        while let Err(error) = fs::remove_dir_all(&self.path) {
-            if !self.path.exists() {
-                break;
-            }
-            if Instant::now() > deadline {
-                eprintln!("warning: cannot remove {}: {error}", self.path.display());
-                break;
-            }
-            sleep(POLL);
-        }
     }
 }

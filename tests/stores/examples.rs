@@ -1,3 +1,5 @@
+//! The examples that need several processes, or a server.
+
 use std::ffi::OsStr;
 use std::process::Command;
 
@@ -5,8 +7,30 @@ use anyhow::{Context, Result, ensure};
 use fencelock_conformance::skip;
 use fencelock_testbed::Kind;
 
-/// Makes this program the example, which is compiled into it, so that it cannot be out of date.
-pub(crate) const BE_THE_EXAMPLE: &str = "FENCELOCK_TEST_BE_THE_FLASH_SALE";
+/// Makes this program an example, which is compiled into it, so that it cannot be out of date.
+pub(crate) const BE_THE_EXAMPLE: &str = "FENCELOCK_TEST_BE_THE_EXAMPLE";
+
+/// Returns what the example printed.
+fn run(example: &str, arguments: &[&OsStr]) -> Result<String> {
+    let mut program = Command::new(std::env::current_exe()?);
+    let output = program
+        .env(BE_THE_EXAMPLE, example)
+        .args(arguments)
+        .output()?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{errors}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+pub(crate) fn table_rejects_the_late_write(database: Kind, store: Option<Kind>) -> Result<()> {
+    let servers = [database].into_iter().chain(store).map(crate::serve);
+    let servers = servers.collect::<Result<Vec<_>>>()?;
+    let urls: Vec<_> = servers.iter().map(|(url, _)| url.as_ref()).collect();
+    let story = run("fenced_table", &urls)?;
+    let ending = "A wakes up and writes 99. The table rejects it.\nThe stock is 90.\n";
+    ensure!(story.ends_with(ending), "{story}");
+    Ok(())
+}
 
 pub(crate) fn sells_exactly_the_stock_by_default() -> Result<()> {
     match cfg!(feature = "file") {
@@ -23,14 +47,7 @@ pub(crate) fn sells_exactly_the_stock_on(kind: Kind) -> Result<()> {
 }
 
 fn check_sale(arguments: &[&OsStr]) -> Result<()> {
-    let mut example = Command::new(std::env::current_exe()?);
-    let output = example.env(BE_THE_EXAMPLE, "1").args(arguments).output()?;
-    ensure!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let report = String::from_utf8(output.stdout)?;
+    let report = run("flash_sale", arguments)?;
     let figures = |start: &str| -> Result<Vec<usize>> {
         let line = report.lines().find(|line| line.starts_with(start));
         let words = line.with_context(|| report.clone())?.split_whitespace();
