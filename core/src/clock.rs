@@ -37,7 +37,7 @@ impl Moment {
 
     /// This moment on tokio's timer, which stands still during a suspend.
     pub(crate) fn on_timer(self) -> Instant {
-        self.0.checked_sub(suspend::total()).unwrap_or(self.0)
+        self.0.checked_sub(suspend::known()).unwrap_or(self.0)
     }
 }
 
@@ -79,23 +79,29 @@ mod suspend {
         Duration::try_from(clock_gettime(COUNTS_SUSPEND)).unwrap_or_default()
     }
 
+    static MILLIS: AtomicU64 = AtomicU64::new(0);
+
     /// How long the machine has been suspended since the first call, in whole milliseconds.
     ///
     /// The order of the readings makes any pause between two of them lower the result, never
     /// raise it, and the greatest result so far is kept.
     pub(super) fn total() -> Duration {
         static START: LazyLock<(Instant, Duration)> = LazyLock::new(|| (Instant::now(), uptime()));
-        static MILLIS: AtomicU64 = AtomicU64::new(0);
 
         let (awake_at_start, uptime_at_start) = *START;
         let passed = uptime().saturating_sub(uptime_at_start);
         let asleep = passed.saturating_sub(awake_at_start.elapsed());
-        let seen = u64::try_from(asleep.as_millis()).unwrap_or(0);
-        let known = MILLIS.load(Ordering::Relaxed);
-        if seen > known {
-            MILLIS.fetch_max(seen, Ordering::Relaxed);
+        let known = known();
+        if asleep < known + Duration::from_millis(1) {
+            return known;
         }
-        Duration::from_millis(seen.max(known))
+        let seen = u64::try_from(asleep.as_millis()).unwrap_or(0);
+        Duration::from_millis(MILLIS.fetch_max(seen, Ordering::Relaxed).max(seen))
+    }
+
+    /// The last [`total`], without reading a clock.
+    pub(super) fn known() -> Duration {
+        Duration::from_millis(MILLIS.load(Ordering::Relaxed))
     }
 }
 
@@ -105,4 +111,6 @@ mod suspend {
     pub(super) fn total() -> std::time::Duration {
         std::time::Duration::ZERO
     }
+
+    pub(super) use self::total as known;
 }

@@ -89,6 +89,7 @@ impl Hold {
         token: Token,
         owner: OwnerId,
         claim: ClaimId,
+        since: Moment,
         deadline: Moment,
     ) -> Self {
         Self {
@@ -96,7 +97,7 @@ impl Hold {
             token,
             owner,
             claim,
-            since: Moment::now(),
+            since,
             guards: AtomicUsize::new(0),
             writers: AtomicUsize::new(0),
             validity: Mutex::new(Validity {

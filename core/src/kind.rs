@@ -27,6 +27,16 @@ impl Kind {
         Self::Election,
     ];
 
+    /// The kind in JSON, logs and metrics.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutex => "mutex",
+            Self::ReadWrite => "read_write",
+            Self::Semaphore => "semaphore",
+            Self::Election => "election",
+        }
+    }
+
     /// What follows an escaped name of this kind. This is a stored format.
     pub(crate) fn suffix(self) -> &'static str {
         match self {
@@ -37,9 +47,9 @@ impl Kind {
         }
     }
 
-    /// Whether a name of this kind never has two holders.
-    pub(crate) fn is_exclusive(self) -> bool {
-        matches!(self, Self::Mutex | Self::Election)
+    /// Whether a lock of this kind can have several holders at once.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::ReadWrite | Self::Semaphore)
     }
 }
 

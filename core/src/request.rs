@@ -1,4 +1,3 @@
-use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -168,9 +167,12 @@ impl<G> fmt::Debug for TryLock<G> {
 
 /// Every client takes names in this one order, which is why multi-locks do not deadlock.
 fn sorted_names(names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Name>> {
-    let mut sorted = BTreeSet::new();
+    let mut sorted = Vec::with_capacity(1);
     for name in names {
-        sorted.insert(Name::new(name.as_ref())?);
+        let name = Name::new(name.as_ref())?;
+        if let Err(place) = sorted.binary_search(&name) {
+            sorted.insert(place, name);
+        }
         if sorted.len() > MAX_NAMES {
             let cause = format!("a multi-lock takes at most {MAX_NAMES} names");
             return Err(Error::new(ErrorKind::LimitExceeded, cause));
@@ -180,5 +182,5 @@ fn sorted_names(names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Name>>
         let cause = "a multi-lock needs at least one name";
         return Err(Error::new(ErrorKind::InvalidName, cause));
     }
-    Ok(sorted.into_iter().collect())
+    Ok(sorted)
 }

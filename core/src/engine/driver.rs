@@ -37,8 +37,9 @@ impl Driver {
 
     async fn serve(&self) {
         let engine = &*self.0;
-        let mut running = FuturesUnordered::new();
-        let mut disturbed = engine.store.disturbed();
+        // This member never ends. Without it the set would wake its own task whenever it had polled
+        // all that it has, and for a lone call that costs tokio a wake-up of another thread.
+        let mut running = FuturesUnordered::from_iter([self.perform(Call::Listen)]);
         let mut alarm = pin!(Moment::now().reached());
         loop {
             let Some((calls, due)) = engine.state().calls() else {
@@ -52,12 +53,6 @@ impl Driver {
                 biased;
                 Some(()) = running.next() => {
                     while let Some(Some(())) = running.next().now_or_never() {}
-                }
-                () = &mut disturbed => {
-                    disturbed = engine.store.disturbed();
-                    engine.state().renew_now();
-                    // A store that is always disturbed must not keep the thread to itself.
-                    tokio::task::yield_now().await;
                 }
                 () = engine.wake.notified() => {
                     // Tokio runs a woken task next. When the client is busy, let the other tasks
@@ -115,6 +110,12 @@ impl Driver {
                 let result = self.change("downgrade", 1, call).await.swap_remove(0);
                 self.state().downgraded(downgrade, result);
             }
+            Call::Listen => loop {
+                store.disturbed().await;
+                self.0.with(State::renew_now);
+                // A store that is always disturbed must not keep the thread to itself.
+                tokio::task::yield_now().await;
+            },
             Call::Report(name) => self.report(&name).await,
         }
     }

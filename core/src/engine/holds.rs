@@ -36,21 +36,21 @@ impl State {
         self.watchdog.renew_by(now + spare);
         match record.serves {
             Serves::Try(attempt) => self.try_confirmed(attempt),
-            _ => self.serve(claim, self.tenure(number)),
+            _ => self.serve(claim, self.tenure(number, now), now),
         }
     }
 
-    fn tenure(&self, number: u64) -> Tenure {
+    fn tenure(&self, number: u64, since: Moment) -> Tenure {
         Tenure {
             number,
-            since: Moment::now(),
+            since,
             hand_overs: 0,
             doubts: self.doubts,
         }
     }
 
     /// Gives the lock to the first waiter whom a claim serves.
-    fn serve(&mut self, claim: ClaimId, tenure: Tenure) {
+    fn serve(&mut self, claim: ClaimId, tenure: Tenure, now: Moment) {
         let Some(record) = self.claims.get(&claim) else {
             return;
         };
@@ -66,7 +66,7 @@ impl State {
             self.retire(claim, None);
             return;
         };
-        match self.open_hold(claim, caller, tenure) {
+        match self.open_hold(claim, caller, tenure, now) {
             Ok(entry) => {
                 let waiter = self.dismiss(&name, ticket);
                 self.admit_clones(&entry.hold, caller);
@@ -78,26 +78,45 @@ impl State {
     }
 
     pub(super) fn open_first_hold(&mut self, claim: ClaimId, caller: Caller) -> Result<Entry> {
+        let now = Moment::now();
         match self.claims.get(&claim).map(|record| &record.stage) {
-            Some(&Stage::Confirming(number)) => self.open_hold(claim, caller, self.tenure(number)),
+            Some(&Stage::Confirming(number)) => {
+                self.open_hold(claim, caller, self.tenure(number, now), now)
+            }
             _ => Err(closed()),
         }
     }
 
-    fn open_hold(&mut self, claim: ClaimId, caller: Caller, tenure: Tenure) -> Result<Entry> {
+    fn open_hold(
+        &mut self,
+        claim: ClaimId,
+        caller: Caller,
+        tenure: Tenure,
+        now: Moment,
+    ) -> Result<Entry> {
         let record = self.claims.get_mut(&claim).ok_or_else(closed)?;
         let token = Token::compose(tenure.number, tenure.hand_overs, self.token_offset)?;
         let name = record.name.clone();
         let lane = self.lanes.entry(name.clone()).or_default();
-        if name.kind().is_exclusive() {
+        if !name.kind().is_shared() {
             lane.taken_as_of = self.last_ticket;
         }
         let writes = writes(&name, record.terms.share);
-        let hold = Arc::new(Hold::new(name, token, caller.owner, claim, record.deadline));
+        let hold = Arc::new(Hold::new(
+            name,
+            token,
+            caller.owner,
+            claim,
+            now,
+            record.deadline,
+        ));
         hold.add_guard(writes);
         self.telemetry.hold_began(&hold);
         record.stage = Stage::Holding(tenure, Arc::clone(&hold));
         lane.forget_stale_trouble();
+        if lane.holds.is_empty() {
+            lane.holds.reserve_exact(1);
+        }
         lane.holds.push(Arc::clone(&hold));
         lane.reported = false;
         Ok(Entry {
@@ -208,7 +227,7 @@ impl State {
         let may_pass = trusted && record.serves == Serves::Sharers && lane.first_is_sharer();
         match tenure.passed_on(now).filter(|_| may_pass) {
             Some(tenure) => {
-                self.serve(hold.claim, tenure);
+                self.serve(hold.claim, tenure, now);
                 reply.map(|reply| reply.send(Ok(())));
             }
             None => {

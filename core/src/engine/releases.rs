@@ -16,7 +16,7 @@ pub(super) type Reply = Option<oneshot::Sender<Result<()>>>;
 
 impl State {
     /// Stops wanting a claim, at whatever stage, and sees to it that the store forgets it.
-    pub(super) fn retire(&mut self, id: ClaimId, reply: Reply) -> Option<Record> {
+    pub(super) fn retire(&mut self, id: ClaimId, reply: Reply) -> Option<Box<Record>> {
         let record = self.claims.remove(&id)?;
         if let Some(lane) = self.lanes.get_mut(&record.name) {
             lane.shared.take_if(|shared| *shared == id);

@@ -1,7 +1,8 @@
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::future::{AbortHandle, AbortRegistration};
 
 use super::downgrades::Downgrade;
@@ -32,11 +33,14 @@ const IN_FLIGHT: usize = 2048;
 pub(crate) struct State {
     pub(super) timing: Timing,
     pub(super) token_offset: u64,
+    /// A deadline that has passed, for a claim that has no life yet.
+    pub(super) born: Moment,
     pub(super) telemetry: Arc<Telemetry>,
-    pub(super) lanes: HashMap<Name, Lane>,
+    /// Lanes and records are boxed, since a map keeps room for as many again as it has.
+    pub(super) lanes: HashMap<Name, Box<Lane>>,
     /// Every claim that is still wanted, except those of unanswered tries. They are ordered by age,
     /// so fair waiters whose claims expired together queue again in their old order.
-    pub(super) claims: BTreeMap<ClaimId, Record>,
+    pub(super) claims: BTreeMap<ClaimId, Box<Record>>,
     pub(super) tries: BTreeMap<AskId, Attempt>,
     pub(super) outbox: Outbox,
     pub(super) watchdog: Watchdog,
@@ -133,6 +137,8 @@ pub(super) enum Call {
     Release(Vec<Release>),
     Renew(Round),
     Downgrade(Downgrade),
+    /// Renew whenever the store says that claims may be gone.
+    Listen,
     /// Log who holds this name.
     Report(Name),
 }
@@ -160,8 +166,9 @@ impl State {
         Self {
             timing,
             token_offset,
+            born: now,
             telemetry,
-            lanes: HashMap::new(),
+            lanes: HashMap::default(),
             claims: BTreeMap::new(),
             tries: BTreeMap::new(),
             outbox: Outbox::default(),
@@ -299,7 +306,7 @@ impl State {
 
     /// Forgets a name that nobody here holds or wants.
     pub(super) fn tidy(&mut self, name: &Name) {
-        if self.lanes.get(name).is_some_and(Lane::is_empty) {
+        if self.lanes.get(name).is_some_and(|lane| lane.is_empty()) {
             self.lanes.remove(name);
         }
     }

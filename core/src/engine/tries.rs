@@ -83,7 +83,7 @@ impl State {
                         deadline: self.timing.deadline(life, sent),
                         failures: 0,
                     };
-                    self.claims.insert(claim.id, record);
+                    self.claims.insert(claim.id, Box::new(record));
                 }
                 claims.iter().for_each(|claim| self.confirm(claim.id));
             }

@@ -50,7 +50,7 @@ impl State {
         let (reply, receiver) = oneshot::channel();
         let lane = self.lanes.entry(name.clone()).or_default();
         lane.forget_stale_trouble();
-        if name.kind().is_exclusive() && lane.live_hold().is_some() {
+        if !name.kind().is_shared() && lane.live_hold().is_some() {
             lane.taken_as_of = ticket;
         }
         lane.push(Waiter {
@@ -134,20 +134,19 @@ impl State {
     /// Makes a fresh claim, and sends it at once or after a pause.
     fn seek(&mut self, name: &Name, terms: Terms, serves: Serves, failures: u32) -> ClaimId {
         let claim = self.last_claim.advance();
-        let now = Moment::now();
         let record = Record {
             name: name.clone(),
             terms,
             serves,
             stage: Stage::Resting,
-            deadline: now,
+            deadline: self.born,
             failures,
         };
-        self.claims.insert(claim, record);
+        self.claims.insert(claim, Box::new(record));
         if failures == 0 {
             self.resume(claim);
         } else {
-            let due = now + self.timing.pause(failures);
+            let due = Moment::now() + self.timing.pause(failures);
             self.timers.insert((due, Timer::Resume(claim)));
         }
         claim
@@ -209,7 +208,7 @@ impl State {
             return self.send_release(claim, None, None);
         };
         record.stage = Stage::Queued(None);
-        let is_exclusive = claim.name.kind().is_exclusive();
+        let is_exclusive = !claim.name.kind().is_shared();
         let lane = self.lanes.entry(claim.name).or_default();
         match outcome {
             None => self.resume(id),

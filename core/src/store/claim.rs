@@ -8,31 +8,44 @@ use crate::status::Holder;
 
 /// Identifies one claim among all that any client ever makes. It displays as 32 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClaimId(u128);
+pub struct ClaimId(u64, u64);
 
 impl ClaimId {
     /// A random id.
     pub fn random() -> Self {
-        Self(uuid::Uuid::new_v4().as_u128())
+        Self::from_bits(uuid::Uuid::new_v4().as_u128())
+    }
+
+    /// It is kept in halves, whose smaller alignment saves padding in all that holds one.
+    fn from_bits(bits: u128) -> Self {
+        Self((bits >> 64) as u64, bits as u64)
+    }
+
+    fn bits(self) -> u128 {
+        (u128::from(self.0) << 64) | u128::from(self.1)
     }
 
     /// Reads an id in the form in which it displays.
     pub fn parse(text: &str) -> Option<Self> {
         let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
         let id = u128::from_str_radix(text, 16).ok()?;
-        (text.len() == 32 && text.bytes().all(is_digit)).then_some(Self(id))
+        (text.len() == 32 && text.bytes().all(is_digit)).then_some(Self::from_bits(id))
     }
 
     /// Moves on to the next id. Counting from a random start is as unique as drawing anew.
     pub(crate) fn advance(&mut self) -> Self {
-        self.0 = self.0.wrapping_add(1);
+        *self = Self::from_bits(self.bits().wrapping_add(1));
         *self
     }
 }
 
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        f.write_str(
+            uuid::Uuid::from_u128(self.bits())
+                .simple()
+                .encode_lower(&mut [0; 32]),
+        )
     }
 }
 

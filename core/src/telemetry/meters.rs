@@ -102,11 +102,5 @@ impl Meters {
 }
 
 fn label(kind: Kind) -> Label {
-    let value = match kind {
-        Kind::Mutex => "mutex",
-        Kind::ReadWrite => "read_write",
-        Kind::Semaphore => "semaphore",
-        Kind::Election => "election",
-    };
-    ("kind", value)
+    ("kind", kind.as_str())
 }

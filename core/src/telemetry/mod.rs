@@ -47,7 +47,7 @@ impl Telemetry {
         let (store, kind, token) = (&*self.store, name.kind(), field::Empty);
         self.meters.wait_began(kind);
         Wait {
-            span: info_span!("acquire", lock = ?name, %kind, names, store, token),
+            span: info_span!("acquire", lock = ?name, kind = kind.as_str(), names, store, token),
             meters: &self.meters,
             kind,
             since,
@@ -56,13 +56,13 @@ impl Telemetry {
     }
 
     pub(crate) fn queued(&self, name: &Name) {
-        debug!(lock = ?name, kind = %name.kind(), store = &*self.store, "waiting for the lock");
+        debug!(lock = ?name, kind = name.kind().as_str(), store = &*self.store, "waiting for the lock");
     }
 
     pub(crate) fn still_waiting(&self, name: &Name, waited: Duration, holder: Option<Holder>) {
         let holder = holder.map_or("someone unknown".to_owned(), |holder| holder.to_string());
         let (store, kind) = (&*self.store, name.kind());
-        warn!(lock = ?name, %kind, store, "still waiting after {waited:?}; held by {holder}");
+        warn!(lock = ?name, kind = kind.as_str(), store, "still waiting after {waited:?}; held by {holder}");
     }
 
     pub(crate) fn hold_began(&self, hold: &Hold) {
@@ -74,7 +74,7 @@ impl Telemetry {
         self.meters.hold_ended(kind, hold.since);
         match ending {
             Ending::Unlocked => {
-                debug!(lock = ?name, %kind, store = &*self.store, %token, "lock released");
+                debug!(lock = ?name, kind = kind.as_str(), store = &*self.store, %token, "lock released");
             }
             _ => self.lost(name, token, ending),
         }
@@ -82,13 +82,13 @@ impl Telemetry {
 
     pub(crate) fn lost(&self, name: &Name, token: Token, ending: Ending) {
         let (store, kind) = (&*self.store, name.kind());
-        warn!(lock = ?name, %kind, store, %token, "lock lost: {}", ending.cause());
+        warn!(lock = ?name, kind = kind.as_str(), store, %token, "lock lost: {}", ending.cause());
         self.meters.lost(kind, ending);
     }
 
     /// A release or a downgrade has failed for good.
     pub(crate) fn gave_up(&self, name: &Name, error: &Error, consequence: &str) {
-        warn!(lock = ?name, kind = %name.kind(), store = &*self.store, %error, "{consequence}");
+        warn!(lock = ?name, kind = name.kind().as_str(), store = &*self.store, %error, "{consequence}");
     }
 
     pub(crate) fn renewal_failed(&self, error: &Error) {

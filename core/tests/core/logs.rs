@@ -110,7 +110,7 @@ async fn request_is_a_span_and_its_steps_are_events() {
     drop(writer);
     let _reader = reader.await.unwrap().unwrap();
     let span =
-        r#"acquire{lock="step-by-step" kind=read-write lock names=1 store="memory://" token=256}"#;
+        r#"acquire{lock="step-by-step" kind="read_write" names=1 store="memory://" token=256}"#;
     let steps = [
         span,
         "waiting for the lock",
