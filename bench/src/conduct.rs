@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use fencelock_testbed::Server;
 
+use crate::Server;
 use crate::lineup::{self, Contestant, Entry, Job, SPREAD, Store, Workload};
 use crate::options::Options;
 use crate::player::Player;
@@ -15,12 +15,16 @@ use crate::wire::Counter;
 /// Rounds that let ZooKeeper's JVM compile its code before anyone is timed on it.
 const SERVER_WARM_UP: u32 = 2;
 
-pub(crate) fn store(store: Store, options: &Options, results: &mut Results) -> Result<()> {
-    let server = Server::start_with(store.kind(), store.flags())?;
+pub(crate) fn store(
+    store: Store,
+    server: &dyn Server,
+    options: &Options,
+    results: &mut Results,
+) -> Result<()> {
     let mut stage = Stage {
         store,
         options,
-        server: &server,
+        server,
         players: HashMap::new(),
     };
     if store == Store::ZooKeeper {
@@ -39,7 +43,7 @@ pub(crate) fn store(store: Store, options: &Options, results: &mut Results) -> R
 struct Stage<'a> {
     store: Store,
     options: &'a Options,
-    server: &'a Server,
+    server: &'a dyn Server,
     /// They stay, idle, between their rounds, so that each warms up once.
     players: HashMap<Contestant, Player>,
 }

@@ -17,14 +17,26 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::json;
 
+pub use crate::lineup::Store;
 use crate::options::Options;
 use crate::results::Results;
 
-/// Runs the benchmark as the command line says.
+/// A server on loopback, which stops when it is dropped.
+pub trait Server {
+    /// Its store URL.
+    fn url(&self) -> String;
+    /// The port in that URL.
+    fn port(&self) -> u16;
+}
+
+/// Runs the benchmark as the command line says. `start` starts a server with more flags.
+///
+/// The caller brings the testbed, because `cargo package --workspace` refuses a library that
+/// depends on an unpublished one.
 ///
 /// # Errors
 /// If a contestant failed, lost a lock, or let two holders in. A missed target is no error.
-pub fn main() -> Result<()> {
+pub fn main<S: Server>(start: impl Fn(Store, &[&str]) -> Result<S>) -> Result<()> {
     let options = Options::parse();
     // Cargo runs this in the package's folder, and the user's paths are not relative to that.
     env::set_current_dir(player::provided("FENCELOCK_BENCH_FROM")?)?;
@@ -33,7 +45,8 @@ pub fn main() -> Result<()> {
 
     let mut results = Results::default();
     for &store in &options.store {
-        if let Err(error) = conduct::store(store, &options, &mut results) {
+        let conduct = |server| conduct::store(store, &server, &options, &mut results);
+        if let Err(error) = start(store, store.flags()).and_then(conduct) {
             results.fail(format!("{store}: {error:#}"));
         }
     }

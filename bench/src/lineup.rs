@@ -3,13 +3,14 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use fencelock_testbed::Kind;
 use serde::Serialize;
 
+/// A server that the benchmark runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[allow(missing_docs, reason = "clap would show them as help")]
 #[serde(rename_all = "lowercase")]
 #[value(rename_all = "lower")]
-pub(crate) enum Store {
+pub enum Store {
     Redis,
     Etcd,
     ZooKeeper,
@@ -18,16 +19,6 @@ pub(crate) enum Store {
 }
 
 impl Store {
-    pub(crate) fn kind(self) -> Kind {
-        match self {
-            Self::Redis => Kind::Redis,
-            Self::Etcd => Kind::Etcd,
-            Self::ZooKeeper => Kind::ZooKeeper,
-            Self::MariaDb => Kind::MariaDb,
-            Self::MySql => Kind::MySql,
-        }
-    }
-
     /// Where the benchmark's servers differ from the tests'.
     pub(crate) fn flags(self) -> &'static [&'static str] {
         match self {
@@ -59,7 +50,13 @@ impl Store {
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.kind().fmt(f)
+        f.write_str(match self {
+            Self::Redis => "Redis",
+            Self::Etcd => "etcd",
+            Self::ZooKeeper => "ZooKeeper",
+            Self::MariaDb => "MariaDB",
+            Self::MySql => "MySQL",
+        })
     }
 }
 

@@ -4,20 +4,32 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::api;
 use crate::bench::CONTESTANT_MANIFEST;
 use crate::command::{self, cargo};
 
 const PROTOC_MANIFEST: &str = "tools/protoc/Cargo.toml";
-const FACADE_FEATURES: [&str; 7] = ["", "file", "redis", "etcd", "zookeeper", "mysql", "full"];
+/// The features that need no store's client go together, and `cargo xtask package` builds them all.
+const FACADE_FEATURES: [&str; 7] = [
+    "",
+    "file",
+    "blocking,metrics",
+    "redis",
+    "etcd",
+    "zookeeper",
+    "mysql",
+];
 
 /// Runs every check, also after one has failed.
 pub(crate) fn run() -> Result<()> {
     let mut checks = vec![
         check("fmt --all --check"),
-        check(&format!("fmt --manifest-path {PROTOC_MANIFEST} --check")),
         clippy("--workspace --all-targets --all-features"),
-        clippy(&format!("--manifest-path {PROTOC_MANIFEST}")),
     ];
+    for tool in [PROTOC_MANIFEST, api::MANIFEST] {
+        checks.push(check(&format!("fmt --manifest-path {tool} --check")));
+        checks.push(clippy(&format!("--manifest-path {tool}")));
+    }
     if cfg!(target_os = "linux") {
         checks.extend(contestants());
     }
@@ -27,7 +39,6 @@ pub(crate) fn run() -> Result<()> {
             "--package fencelock --no-default-features --features={feature}"
         ))
     }));
-    checks.push(clippy("--package fencelock-cli"));
     checks.push(clippy("--package fencelock --all-targets"));
     // Libraries only: the command has the facade's name, and would overwrite its pages.
     let mut rustdoc = check("doc --locked --workspace --lib --all-features --no-deps");

@@ -188,6 +188,13 @@ impl Stores<'_> {
             row("status shows the holder", &|g| {
                 either(g.detailed_status, "yes", "no")
             }),
+            row("readers or permits at once", &|g| match g.max_holders {
+                _ if !g.all_kinds => "only mutexes".to_owned(),
+                most => most.map_or("any number".to_owned(), |most| most.to_string()),
+            }),
+            row("a new leader is", &|g| {
+                either(g.pushes_leader, "announced", "polled for")
+            }),
             row("list", &|g| either(g.lists_names, "yes", "no")),
             row("unlock --force", &|g| either(g.forces_unlock, "yes", "no")),
         ]);
