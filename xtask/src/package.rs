@@ -19,7 +19,8 @@ pub(crate) const LIBRARIES: [&str; 8] = [
     "fencelock-redis",
     "fencelock-zk",
 ];
-pub(crate) const CONSUMER: &str = "xtask/consumer/main.rs";
+/// It stands for a user's program, so it must need no crate but fencelock.
+const CONSUMER: &str = "examples/blocking.rs";
 const COMMAND: &str = "fencelock-cli";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
