@@ -37,7 +37,11 @@ mod schemes;
 mod watchdog_thread;
 
 pub use config::{Config, TokenOffsets, parse_duration};
-pub use fencelock_core::*;
+pub use fencelock_core::{
+    Changes, Election, Error, ErrorKind, Fault, Guarantees, Guard, Holder, Kind, Leader, Lock,
+    Locks, MemoryStore, MultiGuard, Owner, Reach, Result, Semaphore, Status, Store, Token, TryLock,
+    Usage, WriteGuard, store,
+};
 
 /// Connects to the store at `url`. The keys of a [`Config`] work as URL parameters, as in
 /// `redis://127.0.0.1?namespace=shop&ttl=10s`.

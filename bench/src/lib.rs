@@ -1,6 +1,7 @@
 //! Conducts the benchmark. It starts the servers, has the contestants in `peers/` take turns on
 //! them, and compares their figures. Nothing is timed in this process.
 
+mod chart;
 mod conduct;
 mod lineup;
 mod options;
@@ -54,10 +55,15 @@ pub fn main<S: Server>(start: impl Fn(Store, &[&str]) -> Result<S>) -> Result<()
     print!("{}", report::summary(&results));
     print!("{}", report::verdicts(&verdicts));
 
-    if let Some(path) = &options.json {
-        let all = json!({ "setting": setting, "results": results, "targets": verdicts });
-        let saved = fs::write(path, format!("{all:#}\n"));
-        saved.with_context(|| format!("cannot write {}", path.display()))?;
+    let all = json!({ "setting": setting, "results": results, "targets": verdicts });
+    let files = [
+        (&options.json, format!("{all:#}\n")),
+        (&options.chart, chart::svg(&results)),
+    ];
+    for (path, text) in files {
+        if let Some(path) = path {
+            fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        }
     }
     let failures = results.failures.join("\n  ");
     ensure!(failures.is_empty(), "the benchmark FAILED:\n  {failures}");

@@ -46,6 +46,9 @@ pub(crate) struct Options {
     /// Also save every round's figures here
     #[arg(long, value_name = "FILE")]
     pub(crate) json: Option<PathBuf>,
+    /// Also draw the main rates here, as SVG
+    #[arg(long, value_name = "FILE")]
+    pub(crate) chart: Option<PathBuf>,
     /// Run fencelock's process under this command, such as "perf record -o perf.data"
     #[arg(long, value_name = "COMMAND")]
     pub(crate) under: Option<String>,

@@ -110,7 +110,7 @@ fn medians(row: &Row, metrics: &[Metric]) -> String {
 }
 
 /// About three digits, which is more than the noise leaves.
-fn number(value: Option<f64>) -> String {
+pub(crate) fn number(value: Option<f64>) -> String {
     match value {
         None => "-".to_owned(),
         Some(..0.0005) => "0".to_owned(),
