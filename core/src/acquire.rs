@@ -1,5 +1,6 @@
 //! The caller's side of a request: what to ask the engine for, and for how long to wait.
 
+use std::pin::pin;
 use std::slice;
 use std::time::Duration;
 
@@ -170,8 +171,16 @@ impl Plan {
         };
         let request_timeout = self.engine().timing.request_timeout;
         let limit = limit.min(start.elapsed().saturating_add(request_timeout));
-        let outcome = timeout_at((start + limit).on_timer(), attempts).await;
-        outcome.unwrap_or_else(|_| Err(no_answer(limit)))
+        let (mut attempts, mut since) = (pin!(attempts), start);
+        loop {
+            if let Ok(outcome) = timeout_at((since + limit).on_timer(), &mut attempts).await {
+                return outcome;
+            }
+            let progress = self.engine().with(|state| state.progress(&self.names[0]));
+            since = progress
+                .filter(|at| *at > since)
+                .ok_or_else(|| no_answer(limit))?;
+        }
     }
 
     /// `None` if it must be done again.
@@ -263,6 +272,7 @@ impl Waiting<'_> {
             return outcome;
         }
         let waited = Duration::from_millis(start.elapsed().as_millis().try_into().unwrap_or(0));
+        let seen_busy = seen_busy || engine.with(|state| state.progress(name)) >= Some(start);
         Err(match outlook {
             Outlook::Failing(trouble) => trouble.error,
             Outlook::Unanswered if !seen_busy => no_answer(waited),

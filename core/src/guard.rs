@@ -51,7 +51,7 @@ impl WriteGuard {
 
     /// Becomes a reader with no gap: waiting writers go on waiting, and the readers ahead of them
     /// come in. The token and a fixed lease stay as they are, and [`lost`](Self::lost) resolves.
-    /// While the owner has another `WriteGuard` for the name, the store is not told.
+    /// If the owner has another `WriteGuard` for the name, all that waits until the last has gone.
     ///
     /// If the store does not answer, the guard is returned all the same, and other readers wait
     /// until a retry gets through.
@@ -60,8 +60,8 @@ impl WriteGuard {
     /// Dropping the future drops the guard.
     ///
     /// # Errors
-    /// [`Lost`](crate::ErrorKind::Lost) if the lock was no longer ours, or the store's refusal. The
-    /// guard is given up then.
+    /// [`Lost`](crate::ErrorKind::Lost) if [`is_held`](Self::is_held) is false, or the store's
+    /// refusal. The guard is given up then.
     pub async fn downgrade(self) -> Result<Guard> {
         self.0.downgrade().await.map(Guard)
     }

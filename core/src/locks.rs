@@ -233,7 +233,8 @@ impl Locks {
         let limit = engine.timing.request_timeout;
         let call = || async {
             if let Some(name) = about {
-                engine.settled(slice::from_ref(name)).await;
+                // A crowd of readers may take longer, and that is no outage.
+                let _ = timeout(limit / 2, engine.settled(slice::from_ref(name))).await;
             }
             let result = engine.call(call.clone()).await?;
             engine.telemetry.called(what, slice::from_ref(&result));

@@ -36,6 +36,8 @@ pub(crate) struct Mirror {
 #[derive(Clone)]
 enum Progress {
     QueuedInFirst,
+    /// It holds in the first with this number, and has not been sent to the second.
+    HoldsInFirst(u64),
     /// It holds in the first with this number. The request to the second is kept here, because
     /// the wait that started it may be dropped.
     Entering(u64, Entering),
@@ -198,6 +200,14 @@ impl Store for Mirror {
         let mut granted = Vec::new();
         for (index, (request, answer)) in requests.iter().zip(&mut answers).enumerate() {
             match (request, &*answer) {
+                // A crowd of readers may be entering, and the batch must not wait for them.
+                (Request::Queue(claim), Ok(Answer::Granted(numbers, _)))
+                    if numbers.len() == 1 && self.turns.is_taken(&claim.name) =>
+                {
+                    self.claims()
+                        .insert(claim.id, Progress::HoldsInFirst(numbers[0]));
+                    *answer = Ok(Answer::Queued(self.no_life()));
+                }
                 (_, Ok(Answer::Granted(numbers, life))) => {
                     granted.push((index, (numbers.clone(), *life)));
                 }
@@ -251,12 +261,13 @@ impl Store for Mirror {
             let granted = |first, second| Ok(Waited::Granted(self.by_role((first, second)).0));
             let next = match progress {
                 Progress::QueuedInFirst => match self.first.wait(claim).await.map_err(&on_first)? {
-                    Waited::Granted(first) => {
-                        let turn = self.turns.take(&claim.name).await;
-                        Progress::Entering(first, self.enter_second(claim, turn))
-                    }
+                    Waited::Granted(first) => Progress::HoldsInFirst(first),
                     Waited::Gone => return Ok(Waited::Gone),
                 },
+                Progress::HoldsInFirst(first) => {
+                    let turn = self.turns.take(&claim.name).await;
+                    Progress::Entering(first, self.enter_second(claim, turn))
+                }
                 Progress::Entering(first, entering) => match entering.await {
                     Ok(Answer::Granted(numbers, _)) if numbers.len() == 1 => {
                         self.claims().insert(claim.id, Progress::InBoth(first));

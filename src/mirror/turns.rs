@@ -25,6 +25,10 @@ impl Turns {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(super) fn is_taken(&self, name: &Name) -> bool {
+        self.gates().contains_key(name)
+    }
+
     pub(super) async fn take(&self, name: &Name) -> Turn {
         // Made before the wait, so that a cancelled one tidies up too.
         let mut turn = Turn {

@@ -55,6 +55,8 @@ struct Gate {
     /// The store had no room for this share, in answer to a request that was sent after all those
     /// below this id were submitted.
     no_room: Option<(AskId, Share)>,
+    /// When the last request that the store answered was sent.
+    answered: Option<Moment>,
     /// Each waits for the releases, and for the requests below its id.
     watchers: VecDeque<(AskId, oneshot::Sender<()>)>,
 }
@@ -122,7 +124,13 @@ impl Outbox {
     }
 
     /// Records the least share that the answer to a request sent at `horizon` leaves no room for.
-    pub(super) fn note_answer(&mut self, claim: &Claim, answer: &Answer, horizon: AskId) {
+    pub(super) fn note_answer(
+        &mut self,
+        claim: &Claim,
+        answer: &Answer,
+        horizon: AskId,
+        sent: Moment,
+    ) {
         let (weight, capacity) = (claim.share.weight(), claim.share.capacity());
         let least = match answer {
             Answer::Granted(..) => capacity - weight + 1,
@@ -131,7 +139,12 @@ impl Outbox {
         };
         if let Some(gate) = self.gates.get_mut(&claim.name) {
             gate.no_room = Share::new(least, capacity).map(|share| (horizon, share));
+            gate.answered = Some(sent);
         }
+    }
+
+    pub(super) fn last_answered(&self, name: &Name) -> Option<Moment> {
+        self.gates.get(name)?.answered
     }
 
     /// Whether the store has had no room for one of a try's claims since it was submitted. That

@@ -283,7 +283,8 @@ impl State {
                     self.release(claim.clone(), None, None);
                 }
             } else if let ([claim], Ok(answer)) = (request.claims(), &answer) {
-                self.outbox.note_answer(claim, answer, batch.horizon);
+                self.outbox
+                    .note_answer(claim, answer, batch.horizon, batch.sent);
             }
             self.answered(id, &request, answer, batch.sent);
             self.outbox.finish(id, &request);
@@ -302,6 +303,15 @@ impl State {
             Request::Try(claims) => self.try_answered(id, claims, answer, sent),
             Request::Queue(claim) => self.queue_answered(claim.id, answer, sent),
         }
+    }
+
+    /// While a shared lock has requests outstanding: when the last answered one was sent.
+    ///
+    /// They go to the store one at a time, and unlike a mutex's, one's answer does not stand for the
+    /// others. So the last of a crowd can go unsent for long, although the store is well.
+    pub(crate) fn progress(&self, name: &Name) -> Option<Moment> {
+        let is_shared = name.kind().is_shared();
+        is_shared.then(|| self.outbox.last_answered(name)).flatten()
     }
 
     /// Forgets a name that nobody here holds or wants.

@@ -87,7 +87,7 @@ impl State {
                 }
                 claims.iter().for_each(|claim| self.confirm(claim.id));
             }
-            Ok(_) if attempt.overtaken => self.repeat_try(id),
+            Ok(_) if attempt.overtaken => self.cancel_try(id),
             Ok(_) => self.end_try(id, Ok(Tried::Busy)),
             Err(error) => self.fail_try(id, error),
         }
@@ -101,6 +101,10 @@ impl State {
         attempt.unconfirmed -= 1;
         if attempt.unconfirmed > 0 {
             return;
+        }
+        if attempt.overtaken {
+            // Both may have been granted to read, and an owner has one hold.
+            return self.cancel_try(id);
         }
         let (caller, claims) = (attempt.caller, attempt.claims.clone());
         let mut entries = Vec::with_capacity(claims.len());
@@ -123,10 +127,7 @@ impl State {
         self.end_try(id, Err(error));
     }
 
-    pub(super) fn repeat_try(&mut self, id: AskId) {
-        self.end_try(id, Ok(Tried::Again));
-    }
-
+    /// Gives a try up. A caller that still waits for it starts over.
     pub(crate) fn cancel_try(&mut self, id: AskId) {
         self.end_try(id, Ok(Tried::Again));
     }

@@ -248,7 +248,7 @@ impl State {
                     waiter.own_claim = Some(claim);
                 }
             }
-            Serves::Try(attempt) => self.repeat_try(attempt),
+            Serves::Try(attempt) => self.cancel_try(attempt),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What core alone decides about read-write locks, semaphores and elections.
 
 use fencelock_core::ErrorKind::{Busy, Closed, Unavailable, Unsupported};
+use fencelock_core::Kind;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
@@ -91,4 +92,32 @@ async fn changes_report_each_ttl_of_an_outage_and_end_with_the_client() {
     let (last, ()) = tokio::join!(changes.next(), locks.close());
     assert_eq!(kind(last.unwrap()), Some(Closed));
     assert!(changes.next().await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn owners_concurrent_reads_are_one_hold() {
+    let me = Probe::client().1.owner();
+    let (a, b, c) = tokio::join!(me.read("a"), me.try_read("a"), me.try_read("a"));
+    let guards = [a, b, c].map(Result::unwrap);
+    for guard in &guards {
+        assert_eq!((guard.token(), guard.hold_count()), (guards[0].token(), 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn crowd_of_readers_on_a_slow_store_is_no_outage() {
+    let (probe, locks) = Probe::client();
+    probe.set(Call::Acquire, Quirk::SlowReply(ms(100)));
+    let tries = join_all((0..100).map(|_| locks.try_read("a")));
+    let timed = locks.read("a").timeout(ms(1000));
+    let status = locks.status_of(Kind::ReadWrite, "a");
+    let (tries, timed, status) = tokio::join!(biased; tries, timed, status);
+    assert!(tries.iter().all(Result::is_ok) && status.unwrap().held);
+    assert_eq!(kind(timed), Some(Busy));
+
+    probe.set(Call::Acquire, Quirk::Hang);
+    let start = Instant::now();
+    let tries = join_all((0..100).map(|_| locks.try_read("a"))).await;
+    assert!(tries.into_iter().all(|it| kind(it) == Some(Unavailable)));
+    assert_eq!(start.elapsed(), ms(5000));
 }
