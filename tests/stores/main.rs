@@ -48,7 +48,7 @@ fn main() -> Result<ExitCode> {
             examples::sells_exactly_the_stock_on(kind)
         }));
         let test = move || own_thread::blocked_runtime_does_not_cost_the_lock(kind);
-        trials.push(trial(&name.replace("flash_sale", "own_thread"), test));
+        trials.push(trial(name.replace("flash_sale", "own_thread"), test));
         let name = name.replace("flash_sale", "manual");
         trials.push(trial(&name, move || manual::matches_the_server(kind)));
     }
