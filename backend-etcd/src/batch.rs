@@ -5,7 +5,7 @@ use futures_util::{StreamExt, stream};
 
 use crate::connection::{Connection, header};
 use crate::error::{Failure, Reply};
-use crate::step::{Outcome, Step};
+use crate::step::{Op, Outcome, Step};
 
 /// The default `--max-txn-ops`. A transaction's longest list and that of one nested in it may
 /// have this many entries between them.
@@ -69,7 +69,15 @@ impl Connection {
     }
 
     async fn commit(&self, steps: &[Step<'_>]) -> Reply<Vec<Outcome>> {
-        let ops: Vec<_> = steps.iter().map(Step::op).collect();
+        // A step that is alone needs no transaction around its own.
+        if let [step] = steps
+            && let Op::Guarded(txn) = step.op()
+        {
+            let reply = self.txn(txn).await?;
+            let revision = header(reply.header())?.revision();
+            return Ok(vec![step.outcome(revision, TxnOpResponse::Txn(reply))?]);
+        }
+        let ops = Vec::from_iter(steps.iter().map(|step| TxnOp::from(step.op())));
         // etcd's quota overlooks nested puts, so ours could grow a database that is already full.
         // This put makes the quota apply, and is never made: with no condition, nothing can fail.
         let counted = (steps.iter().find_map(Step::written)).map(|key| TxnOp::put(key, "", None));

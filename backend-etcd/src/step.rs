@@ -66,6 +66,21 @@ pub(crate) struct Outcome {
     pub(crate) count: i64,
 }
 
+/// A step as the server takes it.
+pub(crate) enum Op {
+    Plain(TxnOp),
+    Guarded(Txn),
+}
+
+impl From<Op> for TxnOp {
+    fn from(op: Op) -> Self {
+        match op {
+            Op::Plain(op) => op,
+            Op::Guarded(txn) => Self::txn(txn),
+        }
+    }
+}
+
 impl Entry<'_> {
     fn is_free(&self) -> Compare {
         Compare::create_revision(&*self.queue, CompareOp::Equal, 0).with_prefix()
@@ -100,8 +115,8 @@ fn guarded(when: impl Into<Vec<Compare>>, then: TxnOp) -> Txn {
 }
 
 impl Step<'_> {
-    pub(crate) fn op(&self) -> TxnOp {
-        TxnOp::txn(match self {
+    pub(crate) fn op(&self) -> Op {
+        Op::Guarded(match self {
             Self::Take(entries) => Txn::new()
                 .when(entries.iter().map(Entry::is_free).collect::<Vec<_>>())
                 .and_then(entries.iter().map(Entry::put).collect::<Vec<_>>()),
@@ -149,11 +164,13 @@ impl Step<'_> {
             Self::Delete(key, Some(revision)) => {
                 guarded([created_at(key, *revision)], TxnOp::delete(&**key, None))
             }
-            Self::Delete(key, None) => return TxnOp::delete(&**key, None),
+            Self::Delete(key, None) => return Op::Plain(TxnOp::delete(&**key, None)),
             // Not keys-only: from etcd 3.7 on, such a read leaves out the lease.
-            Self::Find(key) => return TxnOp::get(&**key, None),
-            Self::Head(queue) => return TxnOp::get(&**queue, Some(in_order().with_limit(1))),
-            Self::Survey(queue) => return TxnOp::get(&**queue, Some(in_order())),
+            Self::Find(key) => return Op::Plain(TxnOp::get(&**key, None)),
+            Self::Head(queue) => {
+                return Op::Plain(TxnOp::get(&**queue, Some(in_order().with_limit(1))));
+            }
+            Self::Survey(queue) => return Op::Plain(TxnOp::get(&**queue, Some(in_order()))),
         })
     }
 

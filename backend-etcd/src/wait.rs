@@ -57,11 +57,14 @@ impl EtcdStore {
                 watches => watches?,
             };
             refused = false;
-            // The watches say nothing of what happened before they began.
-            let watched = look(Read::Linearizable).await?;
-            if watched != seen {
-                seen = watched;
-                continue;
+            // The watches say nothing of what happened before they began. If that is nothing at all
+            // since the claim joined, there is no need to look.
+            if watches.iter().any(|watch| watch.since > revision) {
+                let watched = look(Read::Linearizable).await?;
+                if watched != seen {
+                    seen = watched;
+                    continue;
+                }
             }
             let mut events = FuturesUnordered::from_iter(watches.iter_mut().map(Watch::fired));
             events.next().await.transpose()?;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Mutex;
 
 use etcd_client::{
-    Client, Event, WatchClient, WatchFilterType, WatchOptions, WatchRequestSender, WatchResponse,
-    WatchResponseStream,
+    Client, Event, ResponseHeader, WatchClient, WatchFilterType, WatchOptions, WatchRequestSender,
+    WatchResponse, WatchResponseStream,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
@@ -68,6 +68,8 @@ impl Interest {
 
 /// A watch that the server has confirmed. Dropping it cancels it on the server.
 pub(crate) struct Watch {
+    /// It hears of all that happens after this revision.
+    pub(crate) since: i64,
     id: i64,
     fired: oneshot::Receiver<Reply<()>>,
     commands: mpsc::UnboundedSender<Command>,
@@ -158,6 +160,7 @@ impl Listeners {
             self.active.insert(id, (interest, fire));
             // If the caller has gone, this drops the watch, and so cancels it.
             let _ = created.send(Ok(Watch {
+                since: response.header().map_or(i64::MAX, ResponseHeader::revision),
                 id,
                 fired,
                 commands,
