@@ -155,14 +155,7 @@ impl Store for EtcdStore {
     }
 
     async fn wait(&self, claim: &Claim) -> Result<Waited> {
-        loop {
-            let connection = self.members.connection();
-            tokio::select! {
-                biased;
-                waited = self.follow(&connection, claim) => return Ok(waited?),
-                () = connection.abandoned() => {}
-            }
-        }
+        Ok(self.await_turn(claim).await?)
     }
 
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {

@@ -1,5 +1,8 @@
 //! Follows a claim until it holds its lock.
 
+use std::future::ready;
+use std::sync::Arc;
+
 use etcd_client::{GetOptions, Txn, TxnOp, TxnOpResponse};
 use fencelock_core::store::{Claim, Waited};
 use futures_util::StreamExt;
@@ -27,7 +30,25 @@ enum Read {
 }
 
 impl EtcdStore {
-    pub(crate) async fn follow(&self, connection: &Connection, claim: &Claim) -> Reply<Waited> {
+    /// Follows the claim on each new connection too. The earlier ones may be merely slow, and if
+    /// all are, starting afresh each time would never get as far as a grant.
+    pub(crate) async fn await_turn(&self, claim: &Claim) -> Reply<Waited> {
+        let follow = |connection: Arc<_>| async move { self.follow(&connection, claim).await };
+        let mut earlier = FuturesUnordered::new();
+        loop {
+            let connection = self.members.connection();
+            let mut latest = Box::pin(follow(Arc::clone(&connection)));
+            let mut answers = earlier.by_ref().filter_map(|it| ready(Result::ok(it)));
+            tokio::select! {
+                biased;
+                Some(waited) = answers.next() => return Ok(waited),
+                waited = &mut latest => return waited,
+                () = connection.abandoned() => earlier.push(latest),
+            }
+        }
+    }
+
+    async fn follow(&self, connection: &Connection, claim: &Claim) -> Reply<Waited> {
         let Some((slot, Place { revision, ahead })) = self.ledger.place(claim) else {
             return Ok(Waited::Gone);
         };

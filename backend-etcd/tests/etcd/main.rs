@@ -74,6 +74,7 @@ fn main() -> ExitCode {
         members::connect_still_hears_a_member_that_was_slow,
         members::dead_member_fails_one_call,
         members::second_report_of_one_stall_does_not_lead_back_to_it,
+        members::wait_still_hears_a_member_that_was_slow,
         members::credentials_are_used_and_never_shown,
         neighbours::claim_is_stored_as_documented,
         neighbours::etcds_own_mutex_and_ours_exclude_each_other,

@@ -1,10 +1,11 @@
 //! Reaching the cluster. Links to one server stand in for its members.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Lab, Link, eventually};
-use fencelock_core::store::{Secret, StoreUrl};
+use fencelock_core::store::{Secret, StoreUrl, Waited};
 use fencelock_core::{ErrorKind, Store};
 use fencelock_etcd::EtcdStore;
 
@@ -74,6 +75,24 @@ pub(crate) async fn second_report_of_one_stall_does_not_lead_back_to_it(lab: Lab
     let held = soon(hold(&store, "a")).await??;
     store.stalled();
     soon(release(&store, &held)).await?
+}
+
+pub(crate) async fn wait_still_hears_a_member_that_was_slow(lab: Lab) -> Result<()> {
+    let (first, second, url) = two_members(&lab).await?;
+    let a = EtcdStore::connect(lab.url(), lab.settings()).await?;
+    let b = EtcdStore::connect(url, lab.settings()).await?;
+    let (held, queued) = (hold(&a, "a").await?, join(&b, "a").await?);
+    first.stall();
+    second.stall();
+    release(&a, &held).await?;
+    let mut waiting = b.wait(&queued);
+    stays_pending(pin!(&mut waiting)).await?;
+    b.stalled();
+    stays_pending(pin!(&mut waiting)).await?;
+    first.heal();
+    ensure!(matches!(soon(waiting).await??, Waited::Granted(_)));
+    second.heal();
+    release(&b, &queued).await
 }
 
 pub(crate) async fn credentials_are_used_and_never_shown(lab: Lab) -> Result<()> {
