@@ -84,7 +84,7 @@ pub(crate) async fn lower_limit_of_operations_fails_only_what_cannot_fit(lab: La
     let store = EtcdStore::connect(url, lab.settings()).await?;
     take_and_release_each(&store, &claims(20, |n| n.to_string())?).await?;
     let requests = [
-        Request::Try(claims(8, |n| n.to_string())?),
+        Request::Try(claims(9, |n| n.to_string())?),
         Request::Queue(claim("a")?),
     ];
     let answers = store.acquire(&requests).await;
