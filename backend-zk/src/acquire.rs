@@ -76,7 +76,7 @@ impl Session {
 
     /// Checks a request against the limits, and enters its claims in the ledger.
     fn admit<'a>(&self, request: &'a Request) -> Job<'a> {
-        let crowded = matches!(request, Request::Queue(c) if self.ledger().take_crowd(&c.name));
+        let crowded = matches!(request, Request::Queue(c) if self.ledger().is_crowded(&c.name));
         let step = |claim: &'a Claim| Step {
             claim,
             path: self.config.keys.claim(claim),
@@ -356,7 +356,9 @@ impl Session {
             Standing::Behind(ahead) => (None, Some(ahead)),
             Standing::Gone => return Err(unavailable("the new claim was removed at once")),
         };
-        self.ledger().locate(claim.id, view.node(path), ahead);
+        let mut ledger = self.ledger();
+        ledger.locate(claim.id, view.node(path), ahead);
+        ledger.note_crowd(&claim.name);
         Ok(number)
     }
 }

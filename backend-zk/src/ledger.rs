@@ -132,7 +132,7 @@ impl Ledger {
         self.retired
     }
 
-    /// Notes that a lock's node outlived our claim.
+    /// Notes that a lock's node was there before our claim, or outlives it.
     pub(crate) fn note_crowd(&mut self, name: &Name) {
         if self.crowded.len() >= MAX_CROWDED {
             self.crowded.clear();
@@ -140,9 +140,13 @@ impl Ledger {
         self.crowded.insert(name.clone(), Moment::now());
     }
 
+    pub(crate) fn forget_crowd(&mut self, name: &Name) {
+        self.crowded.remove(name);
+    }
+
     /// Guesses whether a lock's node exists. A wrong guess costs a round trip.
-    pub(crate) fn take_crowd(&mut self, name: &Name) -> bool {
-        (self.crowded.remove(name)).is_some_and(|seen| seen.elapsed() < CROWD_MEMORY)
+    pub(crate) fn is_crowded(&self, name: &Name) -> bool {
+        (self.crowded.get(name)).is_some_and(|seen| seen.elapsed() < CROWD_MEMORY)
     }
 
     fn live(&mut self, id: ClaimId) -> Option<&mut Entry> {

@@ -141,6 +141,7 @@ impl Session {
             writer.add_delete(&node.path, None)?;
             if tidy && node.alone {
                 writer.add_delete(keys::split(&node.path).0, None)?;
+                self.ledger().forget_crowd(&claim.name);
             } else {
                 self.ledger().note_crowd(&claim.name);
             }

@@ -99,6 +99,21 @@ pub(crate) async fn child_that_cannot_be_read_blocks_until_it_goes(lab: Lab) -> 
     Ok(())
 }
 
+pub(crate) async fn further_readers_do_not_try_to_create_the_locks_node(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    // The client pings when it has been idle for about a tenth of `ttl`.
+    let mut settings = lab.settings();
+    settings.ttl *= 10;
+    let store = lab.store(link.url(), settings).await?;
+    // The client forgets after a second, so a slow round may cost a flight more.
+    let joins_in_two = || async {
+        let before = link.flights();
+        let number = queue(&store, &claim_of(Kind::ReadWrite, Share::READ)?).await?;
+        Ok(number.is_some() && link.flights() - before == 2)
+    };
+    eventually("a reader only creates its claim and looks", joins_in_two).await
+}
+
 /// A heavy try that stood in the queue for a moment would make a light one behind it fail.
 pub(crate) async fn heavy_tries_that_lose_a_race_never_enter_the_queue(lab: Lab) -> Result<()> {
     let tree = tree(&lab).await?;

@@ -53,6 +53,7 @@ fn main() -> ExitCode {
         nodes::dropped_wait_removes_its_watch,
         kinds::other_kinds_are_stored_as_documented,
         kinds::child_that_cannot_be_read_blocks_until_it_goes,
+        kinds::further_readers_do_not_try_to_create_the_locks_node,
         kinds::heavy_tries_that_lose_a_race_never_enter_the_queue,
         kinds::semaphore_and_observer_keep_one_watch_until_dropped,
         sessions::renewal_counts_only_once_a_later_one_confirms_it,
