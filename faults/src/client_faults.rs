@@ -18,7 +18,7 @@ struct Wound {
     kind: FaultKind,
     target: Target,
     ends: Instant,
-    /// It heals as soon as the rival has written, when a stale guard is likeliest to show.
+    /// It heals as soon as the rival has had both locks, when a stale guard is likeliest to show.
     ends_on_takeover: bool,
 }
 
@@ -36,9 +36,8 @@ impl Stage<'_> {
         }
         while !wounds.is_empty() {
             let is_over = |wound: &mut Wound| {
-                let reached = &self.journal.facts().reached;
                 Instant::now() >= wound.ends
-                    || wound.ends_on_takeover && reached.contains_key(&wound.target.rival_errand)
+                    || wound.ends_on_takeover && wound.target.is_taken_over(&self.journal.facts())
             };
             for wound in wounds.extract_if(.., is_over) {
                 self.heal(&wound)?;
@@ -110,9 +109,8 @@ impl Stage<'_> {
     fn heal(&self, wound: &Wound) -> Result<()> {
         let (fault, holder) = (wound.fault, wound.target.aim.holder);
         if wound.ends_on_takeover {
-            let reached = &self.journal.facts().reached;
             ensure!(
-                reached.contains_key(&wound.target.rival_errand),
+                wound.target.is_taken_over(&self.journal.facts()),
                 "nobody took over from worker {holder} during fault {fault} ({})",
                 wound.kind
             );

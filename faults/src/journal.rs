@@ -6,9 +6,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use fencelock_conformance::history::{Entry, Event, GuardId, Nanos};
+use fencelock_conformance::history::{Entry, Event, GuardId, Nanos, Style};
 
-use crate::plan::{NAMES, WORKERS, name};
+use crate::plan::{SEMAPHORE, WORKERS, contended_names};
 use crate::protocol::{FromWorker, ToWorker, now};
 use crate::resource::Resource;
 
@@ -26,9 +26,12 @@ pub(crate) struct Facts {
     /// Why the run cannot go on.
     pub(crate) broken: Option<String>,
     granted: HashMap<GuardId, Nanos>,
-    /// When the newest guard with an acknowledged write was granted, by worker and by name.
+    /// When the newest guard with an acknowledged write was granted, by worker and by name. For the
+    /// semaphore, any valid guard counts.
     worked: [Nanos; WORKERS],
     written: HashMap<String, Nanos>,
+    /// When each worker last reported a leader.
+    observed: [Nanos; WORKERS],
 }
 
 impl Journal {
@@ -43,6 +46,7 @@ impl Journal {
             granted: HashMap::new(),
             worked: [0; WORKERS],
             written: HashMap::new(),
+            observed: [0; WORKERS],
         }))
     }
 
@@ -99,27 +103,41 @@ impl Facts {
 
     fn follow(&mut self, worker: usize, entry: &Entry) {
         match &entry.event {
-            Event::Granted { guard, held, .. } => {
+            Event::Granted {
+                guard, held, style, ..
+            } => {
                 self.acquisitions += usize::from(*held);
                 self.granted.insert(*guard, entry.at);
+                if *held && matches!(style, Style::Permits { .. }) {
+                    self.note_work(SEMAPHORE, entry.at);
+                }
             }
+            Event::Observed { .. } => self.observed[worker] = entry.at,
             Event::Answered {
                 guard,
                 name,
                 accepted: true,
             } => {
                 let granted = self.granted.get(guard).copied().unwrap_or_default();
-                let written = self.written.entry(name.clone()).or_default();
-                *written = granted.max(*written);
+                self.note_work(name, granted);
                 self.worked[worker] = granted.max(self.worked[worker]);
             }
             _ => {}
         }
     }
 
+    fn note_work(&mut self, name: &str, granted: Nanos) {
+        let written = self.written.entry(name.to_owned()).or_default();
+        *written = granted.max(*written);
+    }
+
+    pub(crate) fn all_observed_after(&self, time: Nanos) -> bool {
+        self.observed.iter().all(|&at| at > time)
+    }
+
     /// Whether every worker and every name has been at work under a guard granted after `time`.
     pub(crate) fn all_worked_after(&self, time: Nanos) -> bool {
         self.worked.iter().all(|&granted| granted > time)
-            && (0..NAMES).all(|number| self.written.get(&name(number)) > Some(&time))
+            && contended_names().all(|name| self.written.get(&name) > Some(&time))
     }
 }

@@ -1,13 +1,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fencelock_conformance::history::FaultKind;
+use fastrand::Rng;
+use fencelock_conformance::history::{FaultKind, Style};
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
 
 pub(crate) const WORKERS: usize = 6;
 
+/// The contended mutexes.
+///
 /// Few enough for steady contention, and enough for work to go on beside those that a fault blocks.
 pub(crate) const NAMES: usize = 12;
 
@@ -20,6 +23,46 @@ pub(crate) const BATCH: usize = 8;
 
 pub(crate) fn name(number: usize) -> String {
     format!("set:{number}")
+}
+
+/// One contended lock of each other kind.
+pub(crate) const READ_WRITE: &str = "read-write";
+pub(crate) const SEMAPHORE: &str = "semaphore";
+pub(crate) const ELECTION: &str = "election";
+
+pub(crate) const CAPACITY: u32 = 4;
+
+pub(crate) const fn permits(permits: u32) -> Style {
+    let capacity = CAPACITY;
+    Style::Permits { permits, capacity }
+}
+
+/// The styles that take all of the read-write lock, the semaphore and the election.
+pub(crate) const WHOLE: [Style; 3] = [Style::Write, permits(CAPACITY), Style::Campaign];
+
+/// The lock that a style takes. Of the mutexes, it is the one with this number.
+pub(crate) fn name_for(style: Style, number: usize) -> String {
+    match style {
+        Style::Read | Style::Write | Style::Downgrade => READ_WRITE.to_owned(),
+        Style::Permits { .. } => SEMAPHORE.to_owned(),
+        Style::Campaign => ELECTION.to_owned(),
+        Style::Single | Style::Fair | Style::Reentrant | Style::Multi => name(number),
+    }
+}
+
+pub(crate) fn contended_names() -> impl Iterator<Item = String> {
+    let others = WHOLE.map(|style| name_for(style, 0));
+    (0..NAMES).map(name).chain(others)
+}
+
+/// Some way to hold the lock that `whole` takes all of.
+pub(crate) fn draw_style(whole: Style, rng: &mut Rng) -> Style {
+    use Style::{Downgrade, Read, Write};
+    match whole {
+        Write => [Read, Read, Read, Write, Downgrade][rng.usize(..5)],
+        Style::Permits { .. } => permits([1, 1, 2, 2, 3][rng.usize(..5)]),
+        other => other,
+    }
 }
 
 /// What one run is to do.
@@ -65,6 +108,11 @@ impl Plan {
             bug: None,
             folder: folder.into(),
         }
+    }
+
+    /// The other kinds of lock are not paced, so their traffic grows with the run's length.
+    pub(crate) fn of_each_kind(&self) -> usize {
+        (self.faults / 2).max(3)
     }
 }
 

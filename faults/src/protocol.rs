@@ -40,7 +40,7 @@ pub(crate) enum FromWorker {
     Idle,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Access {
     pub(crate) guard: GuardId,
     pub(crate) name: String,
@@ -63,9 +63,10 @@ pub(crate) enum ToWorker {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Errand {
     pub(crate) number: usize,
+    /// Which mutex, if the style takes one.
     pub(crate) name: usize,
     pub(crate) style: Style,
-    /// Stop between the read and the write, until [`ToWorker::GoOn`].
+    /// Stop between the read and the write, or as a shared holder, until [`ToWorker::GoOn`].
     pub(crate) pauses: bool,
 }
 

@@ -159,6 +159,7 @@ fn excerpt(text: &mut String, violation: &Violation, history: &[Entry]) -> fmt::
         Event::Held { guard } => violation.guards.contains(guard) && glimpsed.insert(*guard),
         Event::Granted { guard, .. }
         | Event::Reentered { guard, .. }
+        | Event::Downgrading { guard }
         | Event::Answered { guard, .. }
         | Event::Released { guard, .. } => violation.guards.contains(guard),
         _ => false,

@@ -1,5 +1,6 @@
 //! One run, from starting the servers to the verdict.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,16 +9,19 @@ use fastrand::Rng;
 use fencelock::store::{Host, StoreUrl};
 use fencelock::{Config, ErrorKind, Locks};
 use fencelock_conformance::Link;
-use fencelock_conformance::history::{self, Event, Expectations, FaultKind, GuardId, Nanos, Style};
+use fencelock_conformance::history::{
+    self, Event, Expectations, FaultKind, GuardId, Nanos, Rule, Style,
+};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::crew::WorkerProcess;
 use crate::deployment::Deployment;
 use crate::journal::{Facts, Journal};
-use crate::plan::{ALL_NAMES, BATCH, NAMES, WORKERS, name};
+use crate::plan::{ALL_NAMES, BATCH, WHOLE, WORKERS, contended_names, name, name_for};
 use crate::protocol::{Errand, Role, ToWorker, now};
 use crate::resource::Resource;
 use crate::schedule::{self, Aim, Round};
+use crate::worker::Holding;
 use crate::{Bug, Plan, Report};
 
 /// The limits of a worker's rest between batches.
@@ -64,28 +68,35 @@ pub fn run(plan: &Plan) -> Result<Report> {
         errands: 0,
         faults: 0,
     };
-    let start = Instant::now();
-    let played = stage.play(&mut deployment);
-    let played = played.and_then(|()| stage.finish(&runtime, start.elapsed()));
-    drop((stage, deployment));
-
-    for name in (0..ALL_NAMES).map(name) {
-        let items = journal.facts().resource.items(&name);
-        journal.record(Event::Contents { name, items });
-    }
-    let history = std::mem::take(&mut journal.facts().history);
     let expectations = Expectations {
         token_only_under: guarantees.token_only_under,
         ttl,
         patience: plan.patience,
         workers: WORKERS,
-        names: (0..NAMES).map(name).collect(),
+        names: contended_names().collect(),
         acquisitions: plan.acquisitions,
+        of_each_kind: plan.of_each_kind(),
         faults: plan.faults,
     };
+    let start = Instant::now();
+    let played = stage.play(&mut deployment);
+    let played = played.and_then(|()| stage.finish(&runtime, start.elapsed(), &expectations));
+    drop((stage, deployment));
+
+    for (_, name) in all_locks() {
+        let items = journal.facts().resource.items(&name);
+        journal.record(Event::Contents { name, items });
+    }
+    let history = std::mem::take(&mut journal.facts().history);
     let verdict = history::check(&history, &expectations);
     let took = start.elapsed();
     Report::new(plan, expectations, verdict, played.err(), history, took)
+}
+
+/// Each lock, with a style that takes all of it.
+fn all_locks() -> impl Iterator<Item = (Style, String)> {
+    let mutexes = (0..ALL_NAMES).map(|number| (Style::Single, name(number)));
+    mutexes.chain(WHOLE.map(|style| (style, name_for(style, 0))))
 }
 
 fn new_runtime() -> Result<Runtime> {
@@ -129,8 +140,15 @@ pub(crate) struct Stage<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub(crate) aim: Aim,
-    guard: GuardId,
-    pub(crate) rival_errand: usize,
+    guards: [GuardId; 2],
+    rival_errands: [usize; 2],
+}
+
+impl Target {
+    /// Whether the rival has had both of the holder's locks.
+    pub(crate) fn is_taken_over(&self, facts: &Facts) -> bool {
+        (self.rival_errands.iter()).all(|errand| facts.reached.contains_key(errand))
+    }
 }
 
 impl Stage<'_> {
@@ -171,25 +189,35 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, runtime: &Runtime, played: Duration) -> Result<()> {
+    fn finish(
+        &mut self,
+        runtime: &Runtime,
+        played: Duration,
+        expectations: &Expectations,
+    ) -> Result<()> {
         // Traffic after the last fault proves little, so it may make up only a small shortfall.
         let (due, patience) = (self.plan.acquisitions, self.plan.patience);
         self.pace(due);
-        let grace = patience.max(played / 5);
-        (self.journal).wait(grace, |facts| facts.acquisitions >= due)?;
+        let (grace, start, time) = (patience.max(played / 5), Instant::now(), now());
+        (self.journal).wait(grace, |facts| {
+            facts.acquisitions >= due && facts.all_observed_after(time)
+        })?;
+        while start.elapsed() < grace && self.lacks_traffic(expectations) {
+            self.journal.wait(self.ttl / 8, |_| false)?;
+        }
 
         self.tell_all(&ToWorker::Finish);
         self.expect("the workers to finish", |facts| facts.idle.len() == WORKERS)?;
         runtime.block_on(async {
             let locks = connect(&self.url, self.plan).await?;
             let mut limit = patience;
-            for (number, name) in (0..ALL_NAMES).map(name).enumerate() {
+            for (number, (style, name)) in all_locks().enumerate() {
                 // The planted leak is certain, so there is no slow machine to allow for.
                 let is_leaked = self.plan.bug == Some(Bug::LeakedGuard) && number == 0;
                 let wait = if is_leaked { self.ttl * 2 } else { limit };
                 let start = Instant::now();
                 let free = loop {
-                    match locks.try_lock(&name).await {
+                    match Holding::take(&locks, style, slice::from_ref(&name), None, 0).await {
                         Ok(_guard) => break true,
                         Err(error) if !may_pass(&error) => return Err(error.into()),
                         Err(_) if start.elapsed() > wait => break false,
@@ -205,6 +233,12 @@ impl Stage<'_> {
             locks.close().await;
             Ok(())
         })
+    }
+
+    fn lacks_traffic(&self, expectations: &Expectations) -> bool {
+        // A copy, so that the workers do not wait for the checker.
+        let history = self.journal.facts().history.clone();
+        history::check(&history, expectations).breaks(Rule::EnoughTraffic)
     }
 
     pub(crate) fn start_worker(&mut self, worker: usize) -> Result<WorkerProcess> {
@@ -263,21 +297,22 @@ impl Stage<'_> {
         })
     }
 
-    /// Has each holder lock, read and pause, and then sends its rival after the same lock.
+    /// Has each holder lock, read and pause, and then sends its rival after the same locks.
     pub(crate) fn take_aim(&mut self, aims: &[Aim]) -> Result<Vec<Target>> {
         let holders: Vec<_> = (aims.iter())
-            .map(|aim| self.send_errand(aim.holder, aim.name, aim.style, true))
+            .map(|aim| {
+                [aim.style, aim.other.0]
+                    .map(|style| self.send_errand(aim.holder, aim.name, style, true))
+            })
             .collect();
         self.expect("the holders to take their locks", |facts| {
-            (holders.iter()).all(|errand| facts.reached.contains_key(errand))
+            (holders.iter().flatten()).all(|errand| facts.reached.contains_key(errand))
         })?;
-        let target = |(&aim, errand): (&Aim, usize)| {
-            let guard = self.journal.facts().reached[&errand];
-            Target {
-                aim,
-                guard,
-                rival_errand: self.send_errand(aim.rival, aim.name, Style::Fair, false),
-            }
+        let target = |(&aim, errands): (&Aim, [usize; 2])| Target {
+            aim,
+            guards: errands.map(|errand| self.journal.facts().reached[&errand]),
+            rival_errands: [Style::Fair, aim.other.1]
+                .map(|style| self.send_errand(aim.rival, aim.name, style, false)),
         };
         Ok(aims.iter().zip(holders).map(target).collect())
     }
@@ -307,7 +342,7 @@ impl Stage<'_> {
             kind,
             worker,
             since,
-            aimed_at: targets.iter().map(|target| target.guard).collect(),
+            aimed_at: targets.iter().flat_map(|target| target.guards).collect(),
         });
         self.faults
     }

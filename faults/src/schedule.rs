@@ -6,7 +6,7 @@ use fastrand::Rng;
 use fencelock_conformance::history::{FaultKind, Style};
 
 use crate::Plan;
-use crate::plan::{NAMES, WORKERS};
+use crate::plan::{NAMES, WHOLE, WORKERS, draw_style};
 
 /// Half of the workers are hit at once, and each of the others is a rival to one of them.
 const AT_ONCE: usize = WORKERS / 2;
@@ -21,7 +21,8 @@ pub(crate) enum Round {
     Servers(FaultKind, f64, Vec<Aim>),
 }
 
-/// When the fault strikes, `holder` is paused under a lock, and `rival` wants it.
+/// When the fault strikes, `holder` is paused under a mutex and a lock of another kind, and `rival`
+/// wants both.
 #[derive(Clone, Copy)]
 pub(crate) struct Aim {
     pub(crate) holder: usize,
@@ -29,6 +30,8 @@ pub(crate) struct Aim {
     /// A multi-lock takes the next name too.
     pub(crate) name: usize,
     pub(crate) style: Style,
+    /// How the holder has the other lock, and how the rival asks for it.
+    pub(crate) other: (Style, Style),
     /// From 0 to 1.
     pub(crate) severity: f64,
 }
@@ -93,12 +96,15 @@ fn aims(rng: &mut Rng) -> Vec<Aim> {
     let mut workers: Vec<_> = (0..WORKERS).collect();
     let mut names: Vec<_> = (0..NAMES).step_by(2).collect();
     rng.shuffle(&mut workers);
+    let mut others = WHOLE;
     rng.shuffle(&mut names);
+    rng.shuffle(&mut others);
     let aim = |place: usize| Aim {
         holder: workers[place],
         rival: workers[AT_ONCE + place],
         name: names[place],
-        style: Style::ALL[rng.usize(..Style::ALL.len())],
+        style: Style::MUTEX[rng.usize(..Style::MUTEX.len())],
+        other: (draw_style(others[place], rng), others[place]),
         severity: rng.f64(),
     };
     (0..AT_ONCE).map(aim).collect()

@@ -83,7 +83,7 @@ impl Stage<'_> {
     fn watch(&self, fault: usize, targets: &[Target], limit: Duration) -> Result<()> {
         self.journal.record(Event::Healed { fault });
         self.journal.wait(limit, |facts| {
-            (targets.iter()).all(|target| facts.reached.contains_key(&target.rival_errand))
+            (targets.iter()).all(|target| target.is_taken_over(facts))
         })?;
         for target in targets {
             self.workers[target.aim.holder].tell(&ToWorker::GoOn);

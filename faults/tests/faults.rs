@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use fencelock_conformance::Skip;
 use fencelock_conformance::history::{Entry, FaultKind, Rule, Violation};
+use fencelock_conformance::trial;
 use fencelock_faults::{Bug, Plan, Store, command, run, work_if_asked};
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::Arguments;
 
 /// One run for each of two cores. On a machine so starved that a round trip takes a good part of the
 /// short `ttl`, leases lapse and work stops with no fault at all.
@@ -64,16 +64,6 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults")
 }
 
-fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
-    Trial::ignorable_test(name, || match test() {
-        Ok(()) => Ok(Completion::Completed),
-        Err(error) => match error.downcast_ref::<Skip>() {
-            Some(reason) => Ok(Completion::ignored_with(reason)),
-            None => Err(format!("{error:#}").into()),
-        },
-    })
-}
-
 fn survives(store: Store) -> Result<()> {
     let plan = Plan::short(store, folder());
     let report = run(&plan)?;
@@ -98,8 +88,9 @@ fn survives(store: Store) -> Result<()> {
 fn is_caught(bug: Bug, rule: Rule) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let plan = Plan {
-        kinds: vec![FaultKind::FreezeClient],
-        faults: 1,
+        // These strike together, and each is aimed at another kind of lock beside a mutex.
+        kinds: vec![FaultKind::FreezeClient; 3],
+        faults: 3,
         acquisitions: 100,
         bug: Some(bug),
         ..Plan::short(Store::File, folder.path())
@@ -109,9 +100,18 @@ fn is_caught(bug: Bug, rule: Rule) -> Result<()> {
     ensure!(!report.passed() && report.verdict.breaks(rule), "{report}");
     // Nothing else is blamed. Without token checks, the lock itself still did its part.
     let is_due = |found: &Violation| {
-        found.rule == rule || bug == Bug::SkewedTokens && found.rule == Rule::NoLostWrite
+        found.rule == rule
+            || bug == Bug::SkewedTokens && found.rule == Rule::NoLostWrite
+            || bug == Bug::AlwaysHeld && found.rule == Rule::Capacity
     };
     ensure!(report.verdict.violations.iter().all(is_due), "{report}");
+    if bug == Bug::AlwaysHeld {
+        for lock in ["\"set:", "\"read-write\"", "\"semaphore\"", "\"election\""] {
+            let is_named = |found: &Violation| found.detail.contains(lock);
+            let is_caught = report.verdict.violations.iter().any(is_named);
+            ensure!(is_caught, "no overlap was found on {lock}: {report}");
+        }
+    }
 
     let text = report.to_string();
     ensure!(text.contains("seed 1") && text.contains(&format!("{rule:?}")));

@@ -6,12 +6,14 @@ use fencelock_core::Token;
 
 use super::event::{Entry, Event, FaultKind, GuardId, Nanos, Release, Style};
 use super::verdict::{Rule, Verdict};
+use super::{Expectations, nanos};
 
 #[derive(Default)]
 pub(super) struct Digest<'a> {
     pub(super) guards: BTreeMap<GuardId, Guard<'a>>,
     pub(super) strikes: BTreeMap<usize, Strike<'a>>,
     pub(super) writes: BTreeMap<(&'a str, GuardId), Write>,
+    pub(super) observations: Vec<Observation<'a>>,
     pub(super) contents: BTreeMap<&'a str, BTreeSet<GuardId>>,
     pub(super) free: BTreeMap<&'a str, bool>,
     pub(super) end: Nanos,
@@ -23,13 +25,34 @@ pub(super) struct Guard<'a> {
     pub(super) tokens: &'a [(String, Token)],
     pub(super) reentries: Vec<Token>,
     pub(super) granted: Nanos,
+    pub(super) downgraded: Option<Nanos>,
     /// `None` if it was never seen to be held.
     pub(super) valid_until: Option<Nanos>,
 }
 
+/// The time for which one guard provably held one name.
+pub(super) struct Span {
+    pub(super) token: Token,
+    pub(super) guard: GuardId,
+    pub(super) worker: usize,
+    pub(super) style: Style,
+    pub(super) from: Nanos,
+    pub(super) downgraded: Option<Nanos>,
+    pub(super) until: Nanos,
+}
+
+pub(super) struct Observation<'a> {
+    pub(super) at: Nanos,
+    pub(super) worker: usize,
+    pub(super) stream: u64,
+    pub(super) name: &'a str,
+    pub(super) term: Token,
+    pub(super) value: &'a str,
+}
+
 pub(super) struct Strike<'a> {
     pub(super) kind: FaultKind,
-    worker: Option<usize>,
+    pub(super) worker: Option<usize>,
     /// It took effect between `since` and `by`.
     pub(super) since: Nanos,
     pub(super) by: Nanos,
@@ -40,6 +63,11 @@ pub(super) struct Strike<'a> {
 impl Strike<'_> {
     pub(super) fn hit(&self, worker: usize) -> bool {
         self.worker.is_none_or(|victim| victim == worker)
+    }
+
+    pub(super) fn is_declared(&self, expectations: &Expectations) -> bool {
+        let declared = |fault| expectations.token_only_under.contains(&fault);
+        self.kind.declared_as().is_some_and(declared)
     }
 }
 
@@ -64,6 +92,47 @@ impl<'a> Digest<'a> {
         digest
     }
 
+    /// The spans of each name, in the order in which they began.
+    pub(super) fn spans(&self) -> BTreeMap<&'a str, Vec<Span>> {
+        let mut spans = BTreeMap::<_, Vec<_>>::new();
+        for (&id, guard) in &self.guards {
+            let Some(until) = guard.valid_until else {
+                continue;
+            };
+            for (name, token) in guard.tokens {
+                spans.entry(name.as_str()).or_default().push(Span {
+                    token: *token,
+                    guard: id,
+                    worker: guard.worker,
+                    style: guard.style,
+                    from: guard.granted,
+                    downgraded: guard.downgraded,
+                    until,
+                });
+            }
+        }
+        (spans.values_mut()).for_each(|spans| spans.sort_by_key(|span| span.from));
+        spans
+    }
+
+    /// The last fault by which the store may have given `old`'s place to a guard that came at
+    /// `intruded`. [`Rule::Exclusion`] has this in words.
+    pub(super) fn excuse(
+        &self,
+        old: &Span,
+        intruded: Nanos,
+        expectations: &Expectations,
+    ) -> Option<&Strike<'a>> {
+        let ttl = nanos(expectations.ttl);
+        self.strikes.values().rfind(|strike| {
+            strike.is_declared(expectations)
+                && strike.hit(old.worker)
+                && old.from <= strike.by.saturating_add(ttl / 8)
+                && strike.since <= intruded
+                && old.until <= strike.by.saturating_add(ttl)
+        })
+    }
+
     /// `None` if the entry does not fit those before it.
     fn add(&mut self, entry: &'a Entry, verdict: &mut Verdict) -> Option<()> {
         let at = entry.at;
@@ -81,11 +150,17 @@ impl<'a> Digest<'a> {
                     tokens,
                     reentries: Vec::new(),
                     granted: at,
+                    downgraded: None,
                     valid_until: held.then_some(at),
                 };
                 self.guards.insert(*id, guard).is_none().then_some(())?;
             }
             Event::Reentered { guard, token } => self.guards.get_mut(guard)?.reentries.push(*token),
+            Event::Downgrading { guard } => {
+                let guard = self.guards.get_mut(guard)?;
+                let is_first = guard.downgraded.replace(at).is_none();
+                (is_first && guard.style == Style::Downgrade).then_some(())?;
+            }
             Event::Held { guard } => self.guards.get_mut(guard)?.valid_until = Some(at),
             Event::Writing { guard, name } => self.write(*guard, name, at, None)?,
             Event::Answered {
@@ -97,6 +172,20 @@ impl<'a> Digest<'a> {
                 self.guards.get(guard)?;
                 verdict.unknown += usize::from(*outcome == Release::Unknown);
             }
+            Event::Observed {
+                worker,
+                stream,
+                name,
+                term,
+                value,
+            } => self.observations.push(Observation {
+                at,
+                worker: *worker,
+                stream: *stream,
+                name,
+                term: *term,
+                value,
+            }),
             Event::Failed { .. } => verdict.unknown += 1,
             Event::Struck {
                 fault,

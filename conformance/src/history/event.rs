@@ -35,7 +35,7 @@ pub enum Event {
         worker: usize,
         /// How it asked.
         style: Style,
-        /// Each name with its token.
+        /// Each name with its token. In a history, no two kinds of lock have the same name.
         tokens: Vec<(String, Token)>,
         /// What `is_held()` said.
         held: bool,
@@ -46,6 +46,11 @@ pub enum Event {
         guard: GuardId,
         /// The second one's token.
         token: Token,
+    },
+    /// A writer is about to call `downgrade`. From now on its guard counts as a reader's.
+    Downgrading {
+        /// The guard, which stands for the reader's too.
+        guard: GuardId,
     },
     /// `is_held()` was true.
     Held {
@@ -74,6 +79,19 @@ pub enum Event {
         guard: GuardId,
         /// What the holder knows of that.
         outcome: Release,
+    },
+    /// An election's stream of changes reported a leader.
+    Observed {
+        /// Who listens.
+        worker: usize,
+        /// Differs for each stream of the history.
+        stream: u64,
+        /// The election.
+        name: String,
+        /// The leader's term.
+        term: Token,
+        /// The leader's value. A candidate campaigns with the id that its guard is to have.
+        value: String,
     },
     /// A request failed, and not because the lock was busy. It may have reached the store.
     Failed {
@@ -128,11 +146,31 @@ pub enum Style {
     Reentrant,
     /// Several names.
     Multi,
+    /// A read lock. Its holder adds to no set.
+    Read,
+    /// A write lock.
+    Write,
+    /// A write lock that is to be downgraded.
+    Downgrade,
+    /// A part of a semaphore. Its holder adds to no set.
+    Permits {
+        /// How many.
+        permits: u32,
+        /// How many the semaphore has.
+        capacity: u32,
+    },
+    /// The lead in an election.
+    Campaign,
 }
 
 impl Style {
-    /// Every style.
-    pub const ALL: [Self; 4] = [Self::Single, Self::Fair, Self::Reentrant, Self::Multi];
+    /// The styles that take mutexes.
+    pub const MUTEX: [Self; 4] = [Self::Single, Self::Fair, Self::Reentrant, Self::Multi];
+
+    /// Whether others may hold the name at the same time, from the grant on.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Read | Self::Permits { .. })
+    }
 }
 
 /// How a guard went.

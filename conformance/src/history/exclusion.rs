@@ -1,27 +1,15 @@
-//! Guards of one name follow each other, in the order of their tokens.
+//! Guards of one name that cannot hold together follow each other, in the order of their tokens.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencelock_core::Token;
-
-use super::digest::{Digest, Strike};
-use super::event::{GuardId, Nanos};
+use super::Expectations;
+use super::digest::{Digest, Span};
+use super::event::{Nanos, Style};
 use super::verdict::{Rule, Verdict};
-use super::{Expectations, nanos};
-
-/// The time for which one guard provably held one name.
-struct Span {
-    token: Token,
-    guard: GuardId,
-    worker: usize,
-    from: Nanos,
-    until: Nanos,
-}
 
 pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &mut Verdict) {
     let mut owners = BTreeMap::new();
-    let mut spans = BTreeMap::<&str, Vec<Span>>::new();
     for (&id, guard) in &digest.guards {
         for (name, token) in guard.tokens {
             if let Some(other) = owners.insert((name, token), id) {
@@ -32,24 +20,15 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
                 let detail = format!("guard {id} had token {token}, and {other} on re-entry");
                 verdict.report(Rule::TokensRise, guard.granted, &[id], detail);
             }
-            if let Some(until) = guard.valid_until {
-                spans.entry(name).or_default().push(Span {
-                    token: *token,
-                    guard: id,
-                    worker: guard.worker,
-                    from: guard.granted,
-                    until,
-                });
-            }
         }
     }
-    for (name, mut spans) in spans {
+    for (name, mut spans) in digest.spans() {
         spans.sort_by_key(|span| (span.token, span.from));
         check_name(name, &spans, digest, expectations, verdict);
     }
 }
 
-/// `spans` are in the order of their tokens, so each must end before any further one begins.
+/// `spans` are in the order of their tokens, so each must make way before any further one begins.
 fn check_name(
     name: &str,
     spans: &[Span],
@@ -66,13 +45,13 @@ fn check_name(
         let intruders = (place + 1..spans.len())
             .take_while(|&next| earliest[next] < old.until)
             .map(|next| &spans[next])
-            .filter(|new| new.from < old.until);
+            .filter_map(|new| Some((new, keeps_out(old, new)?)))
+            .filter(|&(new, until)| new.from < until);
         let mut excused_by = None;
-        for new in intruders {
-            let mut strikes = digest.strikes.values();
-            excused_by = strikes.rfind(|strike| excuses(strike, old, new, expectations));
+        for (new, until) in intruders {
+            excused_by = digest.excuse(old, new.from, expectations);
             if excused_by.is_none() {
-                report(name, old, new, verdict);
+                report(name, old, until, new, verdict);
                 break;
             }
         }
@@ -82,26 +61,31 @@ fn check_name(
     }
 }
 
-/// [`Rule::Exclusion`] has this in words.
-fn excuses(strike: &Strike<'_>, old: &Span, new: &Span, expectations: &Expectations) -> bool {
-    let declared = |fault| expectations.token_only_under.contains(&fault);
-    let ttl = nanos(expectations.ttl);
-    strike.kind.declared_as().is_some_and(declared)
-        && strike.hit(old.worker)
-        && old.from <= strike.by.saturating_add(ttl / 8)
-        && strike.since <= new.from
-        && old.until <= strike.by.saturating_add(ttl)
+/// Until when `old` leaves no room for `new`, if ever.
+fn keeps_out(old: &Span, new: &Span) -> Option<Nanos> {
+    match (old.style, new.style) {
+        (Style::Read, Style::Read) => None,
+        (_, Style::Read) => Some(old.until.min(old.downgraded.unwrap_or(Nanos::MAX))),
+        // Only their order is judged here. If they overlap, the capacity is exceeded.
+        (Style::Permits { permits, capacity }, Style::Permits { permits: more, .. }) => {
+            (more > capacity.saturating_sub(permits) && new.until < old.from).then_some(old.until)
+        }
+        _ => Some(old.until),
+    }
 }
 
-fn report(name: &str, old: &Span, new: &Span, verdict: &mut Verdict) {
+fn report(name: &str, old: &Span, until: Nanos, new: &Span, verdict: &mut Verdict) {
     let describe = |span: &Span| {
         let (guard, worker, token) = (span.guard, span.worker, span.token);
-        format!("guard {guard} (worker {worker}, token {token})")
+        format!(
+            "guard {guard} (worker {worker}, {:?}, token {token})",
+            span.style
+        )
     };
     let (lesser, greater) = (describe(old), describe(new));
     let (guards, at) = ([old.guard, new.guard], old.from.max(new.from));
     if old.from <= new.until {
-        let both = Duration::from_nanos(old.until.min(new.until) - at);
+        let both = Duration::from_nanos(until.min(new.until) - at);
         let detail = format!("{lesser} and {greater} both held {name:?} for {both:?}");
         verdict.report(Rule::Exclusion, at, &guards, detail);
     } else {

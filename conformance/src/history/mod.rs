@@ -1,8 +1,8 @@
 //! Judges what the clients of a store did while faults struck.
 //!
 //! Record an [`Entry`] for each [`Event`], on one clock that all processes share, and give them to
-//! [`check`]. Under each guard a client reads a set from a resource that checks tokens, and writes
-//! it back with the guard's id added. Each [`Rule`] says what must then hold.
+//! [`check`]. Under each exclusive guard a client reads a set from a resource that checks tokens,
+//! and writes it back with the guard's id added. Each [`Rule`] says what must then hold.
 //!
 //! A history that says nothing does not pass:
 //!
@@ -18,17 +18,21 @@
 //!     workers: 4,
 //!     names: vec!["a".into()],
 //!     acquisitions: 1000,
+//!     of_each_kind: 10,
 //!     faults: 10,
 //! };
 //! assert!(check(&[], &expectations).breaks(Rule::EnoughTraffic));
 //! ```
 
+mod capacity;
 mod digest;
 mod event;
 mod exclusion;
+mod observers;
 mod progress;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod verdict;
 mod writes;
 
@@ -55,6 +59,9 @@ pub struct Expectations {
     pub names: Vec<String>,
     /// The fewest valid guards.
     pub acquisitions: usize,
+    /// The fewest of each thing that shows the other kinds of lock at work; see
+    /// [`Rule::EnoughTraffic`]. Zero is for a history of mutexes, in which nobody observes.
+    pub of_each_kind: usize,
     /// The fewest faults.
     pub faults: usize,
 }
@@ -64,8 +71,11 @@ pub fn check(history: &[Entry], expectations: &Expectations) -> Verdict {
     let mut verdict = Verdict::default();
     let digest = digest::Digest::of(history, &mut verdict);
     exclusion::check(&digest, expectations, &mut verdict);
+    capacity::check(&digest, expectations, &mut verdict);
+    observers::check(&digest, expectations, &mut verdict);
     writes::check(&digest, expectations, &mut verdict);
     progress::check(&digest, expectations, &mut verdict);
+    traffic::check(&digest, expectations, &mut verdict);
     verdict.violations.sort_by_key(|violation| violation.at);
     verdict
 }

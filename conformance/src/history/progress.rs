@@ -1,4 +1,4 @@
-//! Enough happened, work went on after each fault, and nothing was left locked.
+//! Work went on after each fault, and nothing was left locked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,7 +20,9 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
         };
         let limit = healed.saturating_add(nanos(expectations.patience));
         let workers = (0..expectations.workers).map(Party::Worker);
+        let observers = (0..expectations.workers).filter(|_| expectations.of_each_kind > 0);
         let idle: Vec<_> = workers
+            .chain(observers.map(Party::Observer))
             .chain(expectations.names.iter().map(|name| Party::Name(name)))
             .filter(|&party| work.resumed(party, healed).is_none_or(|at| at > limit))
             .collect();
@@ -43,28 +45,6 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
             verdict.report(Rule::NothingStaysLocked, digest.end, &[], detail);
         }
     }
-    check_amounts(digest, expectations, verdict);
-}
-
-fn check_amounts(digest: &Digest<'_>, expectations: &Expectations, verdict: &mut Verdict) {
-    let valid = || (digest.guards.values()).filter(|guard| guard.valid_until.is_some());
-    verdict.acquisitions = valid().count();
-    let (guards, writes) = (verdict.acquisitions, verdict.acknowledged);
-    let mut demand = |rule, what: &str, found: usize, least: usize| {
-        if found < least {
-            let detail = format!("{found} {what}, where the least is {least}");
-            verdict.report(rule, digest.end, &[], detail);
-        }
-    };
-    let (traffic, least) = (Rule::EnoughTraffic, expectations.acquisitions);
-    demand(traffic, "acquisitions", guards, least);
-    demand(traffic, "acknowledged writes", writes, least / 2);
-    for style in Style::ALL {
-        let found = valid().filter(|guard| guard.style == style).count();
-        demand(traffic, &format!("guards of style {style:?}"), found, 1);
-    }
-    let faults = digest.strikes.len();
-    demand(Rule::EnoughFaults, "faults", faults, expectations.faults);
 }
 
 /// [`Outcome::recoveries`](super::Outcome::recoveries) has this in words.
@@ -93,10 +73,12 @@ fn recovery(
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Party<'a> {
     Worker(usize),
+    Observer(usize),
     Name(&'a str),
 }
 
-/// Each party's acknowledged writes in order of time: when, and when the guard was granted.
+/// Each party's acknowledged writes in order of time: when, and when the guard was granted. For
+/// a semaphore, a valid guard stands for a write, and for an observer, a leader that it reported.
 struct Work<'a>(BTreeMap<Party<'a>, Vec<(Nanos, Nanos)>>);
 
 impl<'a> Work<'a> {
@@ -109,6 +91,18 @@ impl<'a> Work<'a> {
                     writes.push((write.at, guard.granted));
                 }
             }
+        }
+        for guard in digest.guards.values() {
+            if let (Style::Permits { .. }, Some(_)) = (guard.style, guard.valid_until) {
+                for (name, _) in guard.tokens {
+                    let grants = work.entry(Party::Name(name)).or_default();
+                    grants.push((guard.granted, guard.granted));
+                }
+            }
+        }
+        for seen in &digest.observations {
+            let reports = work.entry(Party::Observer(seen.worker)).or_default();
+            reports.push((seen.at, seen.at));
         }
         work.values_mut().for_each(|writes| writes.sort_unstable());
         Self(work)

@@ -35,8 +35,9 @@ pub struct Outcome {
     /// Each time to recover, shortest first.
     ///
     /// It runs from the healing until every worker that the fault hit, and every lock that it was
-    /// aimed at, has had a write acknowledged under a guard granted after the healing. For a lock
-    /// whose guard stayed valid past the healing, it runs from the end of that guard.
+    /// aimed at, has had a write acknowledged under a guard granted after the healing, or for a
+    /// semaphore just such a guard. For a lock whose guard stayed valid past the healing, it runs
+    /// from the end of that guard.
     pub recoveries: Vec<Duration>,
 }
 
@@ -58,24 +59,38 @@ pub struct Violation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Rule {
-    /// No two guards of one name are valid at once.
+    /// No two guards of one name are valid at once, unless both read or both have permits. A writer
+    /// that downgrades keeps readers out until then, and writers to its end.
     ///
     /// A fault that the store declares excuses an overlap only if it hit the earlier guard's worker
     /// while that guard was valid, the later guard came after it, and the earlier one ended within
     /// `ttl` of it. A guard returned within `ttl`/8 of the fault counts as valid at the fault,
     /// because its grant may have been on the way.
     Exclusion,
-    /// Each holder of a name has a greater token than those before it, and re-entry keeps it.
+    /// A semaphore's valid guards never have more permits than its capacity. Those of a guard that
+    /// a fault excuses, as under [`Exclusion`](Self::Exclusion), do not count.
+    Capacity,
+    /// Each holder of a name has a greater token than those before it that it could not have held
+    /// together with. No token repeats, and re-entry keeps it.
     TokensRise,
+    /// Each leader that a stream reports has a greater term than the one before, and the value
+    /// that it campaigned with.
+    ///
+    /// A declared fault on the servers excuses one step back, if the step spans the fault or began
+    /// within `ttl` of it: a server that has forgotten a change shows an earlier leader again.
+    ObservedTermsRise,
     /// Every acknowledged item is in its set at the end. No fault excuses a loss.
     NoLostWrite,
     /// A set has no item that was rejected or never written.
     NoPhantomWrite,
     /// Every lock is free at the end.
     NothingStaysLocked,
-    /// Every fault heals, and then every worker and every name has a write acknowledged again.
+    /// Every fault heals, and then every worker and every name has a write acknowledged again, or
+    /// for a semaphore a valid guard. Where there are elections, every worker observes a leader.
     WorkResumes,
-    /// There are enough valid guards, some of each style, and half as many acknowledged writes.
+    /// There are enough valid guards, half as many acknowledged writes, and some mutexes in each
+    /// style. There are [enough](super::Expectations::of_each_kind) writers, downgrades, readers
+    /// and holders of permits that came in beside another, leaders, and reports of a leader.
     EnoughTraffic,
     /// Enough faults struck.
     EnoughFaults,

@@ -1,5 +1,6 @@
-//! A worker process: one client, a few tasks that lock at random, and the runner's errands.
+//! A worker process: one client, a few tasks that lock at random, an observer, and the runner's errands.
 
+mod holding;
 mod runner;
 mod turn;
 
@@ -15,16 +16,21 @@ use fencelock_conformance::history::{Event, Style};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+pub(crate) use self::holding::Holding;
 use self::runner::{Runner, record, say};
 use self::turn::{Request, Turn};
 use crate::Bug;
-use crate::plan::{ALL_NAMES, BATCH, NAMES, name};
+use crate::plan::{ALL_NAMES, BATCH, ELECTION, NAMES, WHOLE, draw_style, name, name_for};
 use crate::protocol::{Errand, FromWorker, ROLE, Role};
 
+/// For the mutexes. One more takes the other kinds of lock.
 const TASKS: usize = 3;
 const MOST_DOUBLINGS: u32 = 7;
 const REST: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(50);
+
+/// Makes up a request, and perhaps a second for the same lock, with waits doubled so many times.
+type Draw = fn(&Worker, &mut Rng, u32) -> (Request, Option<Request>);
 
 struct Worker {
     role: Role,
@@ -65,8 +71,10 @@ async fn work(role: Role) -> Result<()> {
     let mut seeds = Rng::with_seed(worker.role.seed);
     let mut tasks = JoinSet::new();
     for _ in 0..TASKS {
-        tasks.spawn(Arc::clone(&worker).roam(seeds.fork()));
+        tasks.spawn(Arc::clone(&worker).roam(seeds.fork(), Worker::draw_mutexes));
     }
+    tasks.spawn(Arc::clone(&worker).roam(seeds.fork(), Worker::draw_others));
+    tokio::spawn(Arc::clone(&worker).observe());
     tasks.spawn(Arc::clone(&worker).take_batches(seeds.fork()));
     while let Some(errand) = errands.recv().await {
         tasks.spawn(Arc::clone(&worker).run_errand(errand));
@@ -100,22 +108,17 @@ async fn connect(role: &Role) -> Result<Locks> {
 }
 
 impl Worker {
-    async fn roam(self: Arc<Self>, mut rng: Rng) {
+    async fn roam(self: Arc<Self>, mut rng: Rng, draw: Draw) {
         // A cancelled request still costs the store work, so short waits alone would swamp a slow
         // one for good. Longer waits shed that load, and unlike longer rests delay no recovery.
         let mut doublings = 0;
         while !self.runner.is_finishing() {
-            let first = rng.usize(..NAMES);
-            let request = self.draw(&mut rng, first, doublings);
-            let second = self.draw(&mut rng, first, doublings);
-            let outcome = if rng.u8(..5) == 0 {
-                // Two tasks of one client, which may hand the lock to each other.
-                tokio::join!(self.turn(&request), self.turn(&second)).0
-            } else {
-                self.turn(&request).await
+            let outcome = match draw(&self, &mut rng, doublings) {
+                (request, Some(second)) => tokio::join!(self.turn(&request), self.turn(&second)).0,
+                (request, None) => self.turn(&request).await,
             };
             doublings = match outcome {
-                Turn::Wrote => doublings / 2,
+                Turn::Worked => doublings / 2,
                 Turn::Busy => MOST_DOUBLINGS.min(doublings + 1),
                 Turn::Failed => MOST_DOUBLINGS,
             };
@@ -143,11 +146,39 @@ impl Worker {
         }
     }
 
-    fn draw(&self, rng: &mut Rng, first: usize, doublings: u32) -> Request {
-        let style = Style::ALL[rng.usize(..Style::ALL.len())];
-        let others = if style == Style::Multi { 2 } else { 0 };
-        let mut names = vec![name(first)];
-        names.extend((0..others).map(|_| name(rng.usize(..NAMES))));
+    /// Two tasks of one client may hand a mutex to each other.
+    fn draw_mutexes(&self, rng: &mut Rng, doublings: u32) -> (Request, Option<Request>) {
+        let (first, is_pair) = (rng.usize(..NAMES), rng.u8(..5) == 0);
+        let mut draw = || {
+            let style = Style::MUTEX[rng.usize(..Style::MUTEX.len())];
+            let others = if style == Style::Multi { 2 } else { 0 };
+            let mut names = vec![name(first)];
+            names.extend((0..others).map(|_| name(rng.usize(..NAMES))));
+            let pause = rng.u64(..5);
+            self.request(rng, style, names, pause, doublings)
+        };
+        (draw(), is_pair.then(draw))
+    }
+
+    /// These are held for longer, so that holders meet, and observers that poll see leaders.
+    fn draw_others(&self, rng: &mut Rng, doublings: u32) -> (Request, Option<Request>) {
+        let whole = WHOLE[rng.usize(..WHOLE.len())];
+        let longest = if whole == Style::Campaign { 200 } else { 80 };
+        let mut draw = || {
+            let (style, pause) = (draw_style(whole, rng), rng.u64(..longest));
+            self.request(rng, style, vec![name_for(style, 0)], pause, doublings)
+        };
+        (draw(), (whole != Style::Campaign).then(draw))
+    }
+
+    fn request(
+        &self,
+        rng: &mut Rng,
+        style: Style,
+        names: Vec<String>,
+        pause: u64,
+        doublings: u32,
+    ) -> Request {
         Request {
             style,
             names,
@@ -157,14 +188,14 @@ impl Worker {
                 (1..15, _) if style != Style::Fair => None,
                 (_, millis) => Some(Duration::from_millis(millis << doublings)),
             },
-            pause: Duration::from_millis(rng.u64(..5)),
+            pause: Duration::from_millis(pause),
             unlocks: rng.u8(..4) != 0,
             errand: None,
         }
     }
 
     async fn run_errand(self: Arc<Self>, errand: Errand) {
-        let mut names = vec![name(errand.name)];
+        let mut names = vec![name_for(errand.style, errand.name)];
         if errand.style == Style::Multi {
             names.push(name(errand.name + 1));
         }
@@ -176,9 +207,31 @@ impl Worker {
             unlocks: true,
             errand: Some(errand),
         };
-        while self.turn(&request).await != Turn::Wrote && !self.runner.is_finishing() {
+        while self.turn(&request).await != Turn::Worked && !self.runner.is_finishing() {
             sleep(RETRY).await;
         }
+    }
+
+    async fn observe(self: Arc<Self>) {
+        let mut changes = self.locks.election(ELECTION).changes();
+        while let Some(change) = changes.next().await {
+            match change {
+                Ok(Some(leader)) => {
+                    record(Event::Observed {
+                        worker: self.role.worker,
+                        stream: self.role.process,
+                        name: ELECTION.to_owned(),
+                        term: leader.term,
+                        value: leader.value,
+                    });
+                    // Every worker following every term would be most of the store's load.
+                    sleep(REST * 2).await;
+                }
+                Ok(None) => {}
+                Err(error) => self.note(&error),
+            }
+        }
+        give_up("the stream of leaders ended");
     }
 
     fn new_guard_id(&self) -> u64 {

@@ -1,15 +1,16 @@
-//! One turn of work: lock, read, pause, write back, release.
+//! One turn of work: lock, read, pause, write back, release. A shared holder only pauses.
 
 use std::time::Duration;
 
-use fencelock::{Error, ErrorKind, Guard, MultiGuard, Token};
+use fencelock::{Error, ErrorKind, Token};
 use fencelock_conformance::history::{Entry, Event, GuardId, Release, Style};
 use tokio::time::sleep;
 
 use super::runner::{record, say};
-use super::{Worker, give_up};
+use super::{Holding, Worker, give_up};
 use crate::Bug;
 use crate::protocol::{Access, Errand, FromWorker, now};
+use crate::resource::Snapshot;
 
 /// How often a paused holder looks at its guard. An overlap shorter than this can go unseen.
 const GLANCE: Duration = Duration::from_millis(5);
@@ -27,38 +28,25 @@ pub(super) struct Request {
 
 #[derive(PartialEq)]
 pub(super) enum Turn {
-    /// It came as far as writing, whatever the resource said to that.
-    Wrote,
+    /// It came as far as writing, whatever the resource said to that, or it had a valid share.
+    Worked,
     Busy,
     Failed,
 }
 
-enum Holding {
-    One(Guard),
-    Many(MultiGuard),
-}
-
-impl Holding {
-    fn tokens(&self) -> Vec<(String, Token)> {
-        match self {
-            Self::One(guard) => vec![(guard.name().to_owned(), guard.token())],
-            Self::Many(guard) => (guard.tokens())
-                .map(|(name, token)| (name.to_owned(), token))
-                .collect(),
-        }
-    }
-
-    async fn unlock(self) -> fencelock::Result<()> {
-        match self {
-            Self::One(guard) => guard.unlock().await,
-            Self::Many(guard) => guard.unlock().await,
-        }
-    }
+fn answered(Access { guard, name, .. }: Access, accepted: bool) {
+    record(Event::Answered {
+        guard,
+        name,
+        accepted,
+    });
 }
 
 impl Worker {
     pub(super) async fn turn(&self, request: &Request) -> Turn {
-        let mut holding = match self.acquire(request).await {
+        let (guard, style) = (self.new_guard_id(), request.style);
+        let taking = Holding::take(&self.locks, style, &request.names, request.wait, guard);
+        let mut holding = match taking.await {
             Ok(holding) => holding,
             Err(error) if error.kind() == ErrorKind::Busy => return Turn::Busy,
             Err(error) => {
@@ -66,74 +54,86 @@ impl Worker {
                 return Turn::Failed;
             }
         };
-        let (guard, tokens) = (self.new_guard_id(), holding.tokens());
-        let at = now();
+        let (tokens, at) = (holding.tokens(), now());
+        let held = self.is_held(&holding);
         let event = Event::Granted {
             guard,
             worker: self.role.worker,
-            style: request.style,
+            style,
             tokens: tokens.clone(),
-            held: self.is_held(&holding),
+            held,
         };
         say(&FromWorker::Record(Entry { at, event }));
-        if request.style == Style::Reentrant {
+        if style == Style::Reentrant {
             self.reenter(guard, &mut holding).await;
         }
 
-        let access = |name: &str, token| Access {
-            guard,
-            name: name.to_owned(),
-            token,
-        };
-        let answered = |name, accepted| {
-            record(Event::Answered {
-                guard,
-                name,
-                accepted,
-            });
-        };
-        let mut sets = Vec::new();
-        for (name, token) in tokens {
-            let read = FromWorker::Read(access(&name, token));
-            match self.runner.ask(guard, &read).await {
-                Some(set) => sets.push((name, token, set)),
-                None => answered(name, false),
+        let mut worked = held;
+        if !style.is_shared() {
+            let sets = self.read(guard, tokens).await;
+            worked = !sets.is_empty();
+            if style != Style::Downgrade {
+                self.pause(request, worked, guard, &holding).await;
             }
+            self.write(guard, sets).await;
         }
-        let writes = !sets.is_empty();
-        match request.errand {
-            Some(errand) if errand.pauses && writes => self.linger(errand, guard, &holding).await,
-            _ => sleep(request.pause).await,
+        if style == Style::Downgrade {
+            self.glance(guard, &holding);
+            record(Event::Downgrading { guard });
+            holding = match holding.downgrade().await {
+                Ok(reading) => reading,
+                Err(error) => {
+                    self.note(&error);
+                    let outcome = Release::Lost;
+                    record(Event::Released { guard, outcome });
+                    return Turn::Failed;
+                }
+            };
         }
-        // It writes even if the guard is lost, as does a process that was paused after its check.
-        for (name, token, set) in sets {
-            let write = FromWorker::Write(access(&name, token), set);
-            record(Event::Writing {
-                guard,
-                name: name.clone(),
-            });
-            answered(name, self.runner.ask(guard, &write).await.is_some());
-        }
-        if let Some(errand) = request.errand.filter(|errand| !errand.pauses && writes) {
-            say(&FromWorker::Reached(errand.number, guard));
+        if style.is_shared() || style == Style::Downgrade {
+            self.pause(request, worked, guard, &holding).await;
         }
         self.glance(guard, &holding);
+        if let Some(errand) = request.errand.filter(|errand| !errand.pauses && worked) {
+            say(&FromWorker::Reached(errand.number, guard));
+        }
         let outcome = self.release(holding, request.unlocks).await;
         record(Event::Released { guard, outcome });
-        if writes { Turn::Wrote } else { Turn::Failed }
+        if worked { Turn::Worked } else { Turn::Failed }
     }
 
-    async fn acquire(&self, request: &Request) -> fencelock::Result<Holding> {
-        let (locks, names) = (&self.locks, &request.names);
-        Ok(match (request.style, request.wait) {
-            (Style::Multi, Some(wait)) => Holding::Many(locks.lock_all(names).timeout(wait).await?),
-            (Style::Multi, None) => Holding::Many(locks.try_lock_all(names).await?),
-            (Style::Fair, Some(wait)) => {
-                Holding::One(locks.lock(&names[0]).fair().timeout(wait).await?)
+    /// Stamps and reads each set, and returns those that accepted the token.
+    async fn read(&self, guard: GuardId, tokens: Vec<(String, Token)>) -> Vec<(Access, Snapshot)> {
+        let mut sets = Vec::new();
+        for (name, token) in tokens {
+            let access = Access { guard, name, token };
+            match self
+                .runner
+                .ask(guard, &FromWorker::Read(access.clone()))
+                .await
+            {
+                Some(set) => sets.push((access, set)),
+                None => answered(access, false),
             }
-            (_, Some(wait)) => Holding::One(locks.lock(&names[0]).timeout(wait).await?),
-            (_, None) => Holding::One(locks.try_lock(&names[0]).await?),
-        })
+        }
+        sets
+    }
+
+    /// It writes even if the guard is lost, as does a process that was paused after its check.
+    async fn write(&self, guard: GuardId, sets: Vec<(Access, Snapshot)>) {
+        for (access, set) in sets {
+            let name = access.name.clone();
+            record(Event::Writing { guard, name });
+            let write = FromWorker::Write(access.clone(), set);
+            answered(access, self.runner.ask(guard, &write).await.is_some());
+        }
+    }
+
+    async fn pause(&self, request: &Request, works: bool, guard: GuardId, holding: &Holding) {
+        match request.errand {
+            Some(errand) if errand.pauses && works => self.linger(errand, guard, holding).await,
+            _ => sleep(request.pause).await,
+        }
     }
 
     /// Swaps the guard for an inner one, which must keep the lock when the outer one goes.
@@ -167,11 +167,7 @@ impl Worker {
     }
 
     fn is_held(&self, holding: &Holding) -> bool {
-        self.role.bug == Some(Bug::AlwaysHeld)
-            || match holding {
-                Holding::One(guard) => guard.is_held(),
-                Holding::Many(guard) => guard.is_held(),
-            }
+        self.role.bug == Some(Bug::AlwaysHeld) || holding.is_held()
     }
 
     async fn release(&self, holding: Holding, unlocks: bool) -> Release {
@@ -187,7 +183,7 @@ impl Worker {
     }
 
     /// No fault accounts for any other kind of error.
-    fn note(&self, error: &Error) {
+    pub(super) fn note(&self, error: &Error) {
         match error.kind() {
             ErrorKind::Unavailable | ErrorKind::Lost => record(Event::Failed {
                 worker: self.role.worker,

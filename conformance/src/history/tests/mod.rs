@@ -1,5 +1,7 @@
 //! Hand-made histories, with times in milliseconds and a `ttl` of 800.
 
+mod kinds;
+
 use super::*;
 
 const MILLI: Nanos = 1_000_000;
@@ -26,11 +28,12 @@ impl Story {
                 workers: 2,
                 names: vec!["a".into()],
                 acquisitions: 8,
+                of_each_kind: 0,
                 faults: 0,
             },
         };
         for (start, first_token) in [(0, 1), (5000, 1000)] {
-            for (turn, style) in (0..).zip(Style::ALL) {
+            for (turn, style) in (0..).zip(Style::MUTEX) {
                 let (from, worker) = (start + 10 * turn, turn as usize % 2);
                 let guard = story.grant(worker, first_token + turn, from, style, true);
                 story.answer(guard, from + 1, true);

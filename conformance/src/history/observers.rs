@@ -1,0 +1,57 @@
+//! Those who watch an election see its leaders as they were, and in order.
+
+use std::collections::BTreeMap;
+
+use super::digest::{Digest, Observation};
+use super::event::Style;
+use super::verdict::{Rule, Verdict};
+use super::{Expectations, nanos};
+
+pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &mut Verdict) {
+    let mut leaders = BTreeMap::new();
+    for (&id, guard) in &digest.guards {
+        for (name, term) in guard
+            .tokens
+            .iter()
+            .filter(|_| guard.style == Style::Campaign)
+        {
+            leaders.insert((name.as_str(), *term), id);
+        }
+    }
+    let mut latest = BTreeMap::new();
+    for seen in &digest.observations {
+        let (worker, name, term) = (seen.worker, seen.name, seen.term);
+        let saw = format!("worker {worker} saw term {term} of {name:?}");
+        // A term may be missing, since a candidate can give up before it hears of its grant.
+        if let Some(&id) = leaders.get(&(name, term))
+            && seen.value != id.to_string()
+        {
+            let detail = format!("{saw} with the value {:?}, not {id}", seen.value);
+            verdict.report(Rule::ObservedTermsRise, seen.at, &[id], detail);
+        }
+        if let Some(before) = latest.insert((seen.stream, name), seen)
+            && term <= before.term
+            && !is_excused(before, seen, digest, expectations)
+        {
+            let guards = [before.term, term].map(|term| leaders.get(&(name, term)).copied());
+            let guards: Vec<_> = guards.into_iter().flatten().collect();
+            let detail = format!("{saw} after term {}", before.term);
+            verdict.report(Rule::ObservedTermsRise, seen.at, &guards, detail);
+        }
+    }
+}
+
+/// [`Rule::ObservedTermsRise`] has this in words.
+fn is_excused(
+    before: &Observation<'_>,
+    after: &Observation<'_>,
+    digest: &Digest<'_>,
+    expectations: &Expectations,
+) -> bool {
+    digest.strikes.values().any(|strike| {
+        strike.is_declared(expectations)
+            && strike.worker.is_none()
+            && strike.since <= after.at
+            && before.at <= strike.by.saturating_add(nanos(expectations.ttl))
+    })
+}

@@ -1,0 +1,74 @@
+//! Taking a lock in any style, and its guard.
+
+use std::time::Duration;
+
+use fencelock::{Guard, Locks, MultiGuard, Result, Token, WriteGuard};
+use fencelock_conformance::history::{GuardId, Style};
+
+pub(crate) enum Holding {
+    One(Guard),
+    Many(MultiGuard),
+    Writing(WriteGuard),
+}
+
+impl Holding {
+    /// Without a `wait` it is a try. A candidate campaigns with `id`.
+    pub(crate) async fn take(
+        locks: &Locks,
+        style: Style,
+        names: &[String],
+        wait: Option<Duration>,
+        id: GuardId,
+    ) -> Result<Self> {
+        // A zero timeout makes a try of any request.
+        let (name, wait) = (&names[0], wait.unwrap_or_default());
+        let request = match style {
+            Style::Multi => return locks.lock_all(names).timeout(wait).await.map(Self::Many),
+            Style::Write | Style::Downgrade => {
+                return locks.write(name).timeout(wait).await.map(Self::Writing);
+            }
+            Style::Single | Style::Reentrant => locks.lock(name),
+            Style::Fair => locks.lock(name).fair(),
+            Style::Read => locks.read(name),
+            Style::Permits { permits, capacity } => {
+                locks.semaphore(name, capacity).acquire(permits)
+            }
+            Style::Campaign => locks.election(name).campaign(id.to_string()),
+        };
+        request.timeout(wait).await.map(Self::One)
+    }
+
+    pub(super) fn tokens(&self) -> Vec<(String, Token)> {
+        match self {
+            Self::One(guard) => vec![(guard.name().to_owned(), guard.token())],
+            Self::Many(guard) => (guard.tokens())
+                .map(|(name, token)| (name.to_owned(), token))
+                .collect(),
+            Self::Writing(guard) => vec![(guard.name().to_owned(), guard.token())],
+        }
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        match self {
+            Self::One(guard) => guard.is_held(),
+            Self::Many(guard) => guard.is_held(),
+            Self::Writing(guard) => guard.is_held(),
+        }
+    }
+
+    /// Only a writer has anything to give up.
+    pub(super) async fn downgrade(self) -> Result<Self> {
+        match self {
+            Self::Writing(guard) => guard.downgrade().await.map(Self::One),
+            other => Ok(other),
+        }
+    }
+
+    pub(super) async fn unlock(self) -> Result<()> {
+        match self {
+            Self::One(guard) => guard.unlock().await,
+            Self::Many(guard) => guard.unlock().await,
+            Self::Writing(guard) => guard.unlock().await,
+        }
+    }
+}
