@@ -1,5 +1,6 @@
 //! Opens connections that are fit to hold locks.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use fencelock_core::{ErrorKind, Result};
@@ -25,6 +26,8 @@ pub(crate) struct Endpoint {
     pub(crate) config: Config,
     /// Signalled when a connection is found broken.
     pub(crate) disturbance: Notify,
+    /// The server was found unable to look up one connection's state.
+    pub(crate) must_list_processes: AtomicBool,
     tables: Arc<Tables>,
     /// The markers of the last connections that prepared the server. While one of them is held,
     /// this is the same server in the same run, and a new connection need not commit anything.
@@ -42,6 +45,7 @@ impl Endpoint {
             }),
             config,
             disturbance: Notify::new(),
+            must_list_processes: AtomicBool::new(false),
             witnesses: Mutex::default(),
         }
     }

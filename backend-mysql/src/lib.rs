@@ -22,6 +22,7 @@ mod pool;
 mod renewal;
 mod server;
 mod session;
+mod sighting;
 mod slots;
 mod table;
 mod tokens;
@@ -35,7 +36,7 @@ use fencelock_core::store::{
     async_trait,
 };
 use fencelock_core::{Error, ErrorKind, Guarantees, Kind, Result, Store};
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3};
 use tokio::time::timeout;
 
 use crate::config::Config;
@@ -45,12 +46,22 @@ use crate::keys::Key;
 use crate::lines::Lines;
 use crate::lock::Lock;
 use crate::places::{Place, Places};
-use crate::pool::Pool;
+use crate::pool::{Pool, Seat};
 use crate::session::Session;
 use crate::waiter::{Spot, Waiter};
 
 /// An attempt on slots names each of them, in up to 13 KB of SQL.
 const ENTRIES_PER_FLIGHT: usize = 32;
+
+/// How a request first reaches the server.
+enum Route {
+    /// As a try for mutexes.
+    Take,
+    /// As a try for a lock of another kind.
+    Enter,
+    /// As a wait.
+    Seat,
+}
 
 /// Locks on one MySQL or MariaDB server.
 pub struct MySqlStore {
@@ -160,13 +171,26 @@ impl MySqlStore {
                 claims.iter().for_each(|claim| self.places.remove(claim.id));
                 Ok(Answer::Busy)
             }
-            (Request::Queue(claim), None) => self.queue(claim).await,
+            (Request::Queue(claim), None) => self.queue(claim, None).await,
         }
     }
 
-    async fn queue(&self, claim: &Claim) -> Result<Answer> {
+    /// A mutex that this client has just had to wait for is probably busy again. So its next claim
+    /// skips the try, and waits on the same connection.
+    fn shortcut<'a>(&self, request: &'a Request) -> Option<(&'a Claim, Seat)> {
+        let Request::Queue(claim) = request else {
+            return None;
+        };
+        let key = self.lock(claim).key;
+        if self.lines.has(&key) {
+            return None;
+        }
+        Some((claim, self.pool.seat_last_used_for(&key)?))
+    }
+
+    async fn queue(&self, claim: &Claim, seat: Option<Seat>) -> Result<Answer> {
         let (pool, lines) = (Arc::clone(&self.pool), self.lines.clone());
-        let waiter = Arc::new(Waiter::start(pool, lines, self.lock(claim)));
+        let waiter = Arc::new(Waiter::start(pool, lines, self.lock(claim), seat));
         let place = Place::Waiter(Arc::clone(&waiter));
         self.places.insert(claim.id, place);
         // Short of core's limit, which would fail the rest of the batch too.
@@ -198,20 +222,33 @@ impl Store for MySqlStore {
     }
 
     async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
-        let is_mutex = |request: &&Request| {
-            let first = request.claims().first();
-            first.is_none_or(|claim| claim.name.kind() == Kind::Mutex)
-        };
-        let (mutexes, others): (Vec<_>, Vec<_>) = requests.iter().partition(is_mutex);
+        let (mut seated, mut mutexes, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut routes = Vec::with_capacity(requests.len());
+        for request in requests {
+            let kind = request.claims().first().map(|claim| claim.name.kind());
+            if kind != Some(Kind::Mutex) {
+                others.push(request);
+                routes.push(Route::Enter);
+            } else if let Some((claim, seat)) = self.shortcut(request) {
+                seated.push(self.queue(claim, Some(seat)));
+                routes.push(Route::Seat);
+            } else {
+                mutexes.push(request);
+                routes.push(Route::Take);
+            }
+        }
         let others = others.chunks(ENTRIES_PER_FLIGHT);
         let others = join_all(others.map(|flight| self.enter_together(flight)));
-        let (mutexes, others) = join(self.acquire_mutexes(&mutexes), others).await;
-        let (mut mutexes, mut others) = (mutexes.into_iter(), others.into_iter().flatten());
-        let answer = |request| match is_mutex(&request) {
-            true => mutexes.next(),
-            false => others.next(),
+        let (mutexes, others, seated) =
+            join3(self.acquire_mutexes(&mutexes), others, join_all(seated)).await;
+        let (mut mutexes, mut seated) = (mutexes.into_iter(), seated.into_iter());
+        let mut others = others.into_iter().flatten();
+        let answer = |route| match route {
+            Route::Take => mutexes.next(),
+            Route::Enter => others.next(),
+            Route::Seat => seated.next(),
         };
-        requests.iter().filter_map(answer).collect()
+        routes.into_iter().filter_map(answer).collect()
     }
 
     async fn wait(&self, claim: &Claim) -> Result<Waited> {

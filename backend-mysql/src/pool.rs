@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::config::{Config, SHARED_CONNECTIONS};
 use crate::endpoint::Endpoint;
+use crate::keys::Key;
 use crate::locked;
 use crate::session::Session;
 
@@ -26,9 +27,16 @@ pub(crate) struct Pool {
 struct Sessions {
     /// Those that never wait, oldest first.
     shared: Vec<Session>,
-    /// Empty ones for waiters, and since when.
-    spare: Vec<(Session, Moment)>,
+    spare: Vec<Spare>,
     stalled_at: Option<Moment>,
+}
+
+/// An empty session, kept for the next waiter.
+struct Spare {
+    session: Session,
+    since: Moment,
+    /// The lock for which its last claim had to stand in the queue.
+    contended: Option<Key>,
 }
 
 /// The use of a connection for one claim alone.
@@ -106,15 +114,24 @@ impl Pool {
         Some(self.furnish(permit))
     }
 
-    fn furnish(&self, permit: OwnedSemaphorePermit) -> Seat {
-        // A spare is passed over well before it ends by itself, or the server ends it.
-        let ttl = self.config().settings.ttl;
-        let usable = SPARE_LIFE.min(ttl / 2);
+    /// The seat of a claim that has just had to wait for this lock, if that is still there.
+    pub(crate) fn seat_last_used_for(&self, key: &Key) -> Option<Seat> {
         let spare = &mut locked(&self.sessions).spare;
-        spare.retain(|(session, since)| since.elapsed() < usable && !session.has_ended());
+        let fits = |spare: &Spare| spare.contended.as_ref() == Some(key) && self.is_usable(spare);
+        let index = spare.iter().rposition(fits)?;
+        let permit = Arc::clone(&self.seats).try_acquire_owned().ok()?;
+        Some(Seat {
+            session: spare.remove(index).session,
+            _permit: permit,
+        })
+    }
+
+    fn furnish(&self, permit: OwnedSemaphorePermit) -> Seat {
+        let spare = &mut locked(&self.sessions).spare;
+        spare.retain(|spare| self.is_usable(spare));
         let session = match spare.pop() {
-            Some((session, _)) => session,
-            None => Session::open(Arc::clone(&self.endpoint), usable * 2),
+            Some(spare) => spare.session,
+            None => Session::open(Arc::clone(&self.endpoint), self.spare_life() * 2),
         };
         Seat {
             session,
@@ -122,10 +139,22 @@ impl Pool {
         }
     }
 
+    /// A spare is passed over well before it ends by itself, or the server ends it.
+    fn spare_life(&self) -> Duration {
+        SPARE_LIFE.min(self.config().settings.ttl / 2)
+    }
+
+    fn is_usable(&self, spare: &Spare) -> bool {
+        spare.since.elapsed() < self.spare_life() && !spare.session.has_ended()
+    }
+
     /// Keeps the seat's connection, which must hold nothing, for the next waiter.
-    pub(crate) fn give_back(&self, seat: Seat) {
-        let spare = (seat.session, Moment::now());
-        locked(&self.sessions).spare.push(spare);
+    pub(crate) fn give_back(&self, seat: Seat, contended: Option<Key>) {
+        locked(&self.sessions).spare.push(Spare {
+            session: seat.session,
+            since: Moment::now(),
+            contended,
+        });
     }
 
     pub(crate) async fn close(&self) {
@@ -133,7 +162,7 @@ impl Pool {
         let Sessions { shared, spare, .. } = std::mem::take(&mut *locked(&self.sessions));
         let all = shared
             .iter()
-            .chain(spare.iter().map(|(session, _)| session));
+            .chain(spare.iter().map(|spare| &spare.session));
         join_all(all.map(Session::close)).await;
     }
 }

@@ -24,6 +24,7 @@ use crate::lines::{Lines, Ticket};
 use crate::lock::{Lock, Role};
 use crate::pool::{Pool, Seat};
 use crate::session::Session;
+use crate::sighting::seen_waiting;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a claim polls after the server has refused it a connection.
@@ -59,7 +60,7 @@ pub(crate) struct Waiter {
 }
 
 impl Waiter {
-    pub(crate) fn start(pool: Arc<Pool>, lines: Lines, lock: Lock) -> Self {
+    pub(crate) fn start(pool: Arc<Pool>, lines: Lines, lock: Lock, seat: Option<Seat>) -> Self {
         let (report, progress) = watch::channel(Progress::default());
         let (withdrawn, withdrawal) = watch::channel(false);
         let life = Mutex::new(Moment::now());
@@ -69,7 +70,7 @@ impl Waiter {
             lines,
             lock: lock.clone(),
             report,
-            seat: None,
+            seat,
         };
         tokio::spawn(task.run(ticket, withdrawal));
         Self {
@@ -171,7 +172,7 @@ impl Task {
                 self.lines.ring(&self.lock.key);
             }
         }
-        self.seat = self.pool.try_seat();
+        self.seat = self.seat.take().or_else(|| self.pool.try_seat());
         loop {
             let mut delay = Duration::ZERO;
             if let Some(session) = self.seat.as_ref().map(|seat| seat.session.clone()) {
@@ -224,7 +225,7 @@ impl Task {
         let turn = tokio::select! {
             biased;
             turn = &mut grant => turn,
-            () = self.seen_waiting(&session) => {
+            () = seen_waiting(&self.pool, session.marker()) => {
                 ticket = None;
                 self.take_place();
                 grant.await
@@ -255,23 +256,6 @@ impl Task {
         }
     }
 
-    /// Resolves when the server shows the session in its queue, or cannot tell. To have sent the
-    /// request is not enough: each connection has a thread, and a later one may run first.
-    async fn seen_waiting(&self, session: &Session) {
-        let state = format!(
-            "SELECT STATE FROM information_schema.PROCESSLIST WHERE ID = IS_USED_LOCK({})",
-            session.marker()
-        );
-        let mut pause = Duration::from_millis(1);
-        while let Ok(rows) = self.pool.shared().ask(state.clone()).await
-            && let Some(row) = rows.first()
-            && row.text(0) != Some("User lock")
-        {
-            sleep(pause).await;
-            pause = (pause * 2).min(POLL_INTERVAL);
-        }
-    }
-
     /// Takes the claim off the server, and gives up the seat.
     async fn leave(&mut self) -> Result<Released> {
         let spot = self.report.borrow().spot.clone();
@@ -291,7 +275,9 @@ impl Task {
         };
         // After an error the seat is dropped instead, which closes its connection.
         if let Some(seat) = self.seat.take().filter(|_| released.is_ok()) {
-            self.pool.give_back(seat);
+            let had_to_wait = self.report.borrow().has_place;
+            let contended = had_to_wait.then(|| self.lock.key.clone());
+            self.pool.give_back(seat, contended);
         }
         self.lines.ring(&self.lock.key);
         released

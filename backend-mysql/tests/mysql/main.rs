@@ -66,6 +66,8 @@ fn target(name: &'static str, kind: Kind) -> Target {
         try_that_would_close_a_deadlock_is_busy,
         grant_on_a_silent_connection_is_not_renewed,
         withdrawal_frees_a_grant_whose_reply_never_comes,
+        calls_behind_a_flight_share_the_next,
+        claim_that_skips_the_try_is_granted_or_queued,
     );
     cases!(target, connections:
         batch_is_one_flight_and_rolls_back_only_what_was_busy,

@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fencelock_conformance::{Lab, eventually};
-use fencelock_core::store::{Life, Moment, Renewed, Waited};
+use fencelock_core::store::{Answer, Life, Moment, Renewed, Request, Waited};
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
 use tokio::try_join;
 
-use crate::support::{Client, Sql, key, with_max_connections};
+use crate::support::{Client, Sql, claim, key, with_max_connections};
 
 const GLANCE: Duration = Duration::from_millis(200);
 
@@ -220,4 +220,41 @@ pub(crate) async fn withdrawal_frees_a_grant_whose_reply_never_comes(lab: Lab) -
     ensure!(holder.is_busy("a").await?);
     client.release(&claim).await?;
     holder.cycle("a").await.map(drop)
+}
+
+pub(crate) async fn calls_behind_a_flight_share_the_next(lab: Lab) -> Result<()> {
+    let link = lab.link().await?;
+    let (other, client) = (
+        Client::new(&lab).await?,
+        Client::at(&lab, link.url()).await?,
+    );
+    let (old, _) = client.take("old").await?;
+    other.take("busy").await?;
+    link.delay(GLANCE / 2);
+    let before = link.flights();
+    let names: Vec<_> = (0..50).map(|index| format!("n{index}")).collect();
+    let takes = try_join_all(names.iter().map(|name| client.take(name)));
+    let (_, is_busy, ()) = try_join!(takes, client.is_busy("busy"), client.release(&old))?;
+    ensure!(is_busy);
+    let flights = link.flights() - before;
+    ensure!(flights <= 5, "52 calls took {flights} flights");
+    ensure!(other.is_busy("n49").await?);
+    other.cycle("old").await.map(drop)
+}
+
+pub(crate) async fn claim_that_skips_the_try_is_granted_or_queued(lab: Lab) -> Result<()> {
+    let (other, client) = (Client::new(&lab).await?, Client::new(&lab).await?);
+    for _ in 0..2 {
+        let (held, low) = other.take("a").await?;
+        let waiting = client.queue("a").await?;
+        other.release(&held).await?;
+        ensure!(client.granted(&waiting).await? > low);
+        client.release(&waiting).await?;
+    }
+    let free = claim("a")?;
+    let answer = client.ask(Request::Queue(free.clone())).await?;
+    ensure!(matches!(answer, Answer::Granted(..)), "{answer:?}");
+    ensure!(client.is_busy("a").await? && other.is_busy("a").await?);
+    client.release(&free).await?;
+    other.cycle("a").await.map(drop)
 }

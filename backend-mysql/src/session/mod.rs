@@ -1,8 +1,10 @@
 //! A connection, owned by a task of its own.
 //!
-//! Commands run in the order in which they were given, and to the end, whether or not anyone
-//! still waits for the reply. So a dropped future never abandons a query, and a release never
+//! Commands for one claim run in the order in which they were given, and to the end, whether or not
+//! anyone still waits for the reply. So a dropped future never abandons a query, and a release never
 //! overtakes the attempt that it withdraws.
+
+mod company;
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,6 +17,7 @@ use fencelock_core::{Error, Kind, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
+use self::company::Company;
 use crate::connection::Row;
 use crate::endpoint::Endpoint;
 use crate::error::{Failure, unavailable};
@@ -72,6 +75,7 @@ impl Session {
             endpoint,
             state: Arc::clone(&state),
             inbox,
+            next: None,
             linger,
         };
         tokio::spawn(task.run());
@@ -223,6 +227,8 @@ struct Task {
     endpoint: Arc<Endpoint>,
     state: Arc<State>,
     inbox: mpsc::UnboundedReceiver<Command>,
+    /// Taken from the inbox, and not begun.
+    next: Option<Command>,
     linger: Duration,
 }
 
@@ -260,16 +266,34 @@ impl Task {
             let is_empty = holdings.is_empty();
             self.state.holds_locks.store(!is_empty, Ordering::Relaxed);
             let idle = if is_empty { self.linger } else { ttl };
-            let command = match timeout(idle, self.inbox.recv()).await {
-                Ok(Some(Command::Close(closer))) => return Ok(Some(closer)),
-                Ok(Some(command)) => command,
-                Ok(None) | Err(_) => return Ok(None),
+            let command = match self.next.take() {
+                Some(command) => Some(command),
+                None => timeout(idle, self.inbox.recv()).await.ok().flatten(),
+            };
+            let command = match command {
+                Some(Command::Close(closer)) => return Ok(Some(closer)),
+                Some(command) => command,
+                None => return Ok(None),
             };
             *locked(&self.state.busy_since) = Some(Moment::now());
             let may_block = matches!(command, Command::Wait(..));
+            let mut company = Company::default();
+            let alone = company.admit(command);
+            while alone.is_none()
+                && self.next.is_none()
+                && let Ok(command) = self.inbox.try_recv()
+            {
+                self.next = company.admit(command);
+            }
+            let work = async {
+                match alone {
+                    Some(command) => self.state.execute(command, holdings).await,
+                    None => company.travel(&self.state, holdings).await,
+                }
+            };
             tokio::select! {
                 biased;
-                done = self.state.execute(command, holdings) => done?,
+                done = work => done?,
                 () = self.state.abandon.notified(), if is_empty => return Err(closed()),
                 () = sleep(ttl), if !may_block => {
                     return Err(unavailable(format!("the server did not answer for {ttl:?}")));
@@ -312,6 +336,12 @@ impl State {
         outcome: Result<T, Failure>,
         holdings: &Holdings,
     ) -> Result<()> {
+        let _ = reply.send(self.survive(outcome, holdings)?);
+        Ok(())
+    }
+
+    /// What to reply, unless the outcome ends the session.
+    fn survive<T>(&self, outcome: Result<T, Failure>, holdings: &Holdings) -> Result<Result<T>> {
         let fatal = match &outcome {
             Err(failure @ Failure::Broken(_)) => Some(failure.error()),
             // The same address may lead to the new primary.
@@ -322,8 +352,7 @@ impl State {
             self.end(error.clone());
             return Err(error);
         }
-        let _ = reply.send(outcome.map_err(|failure| failure.error()));
-        Ok(())
+        Ok(outcome.map_err(|failure| failure.error()))
     }
 
     fn end(&self, cause: Error) {
