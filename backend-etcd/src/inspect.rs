@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use etcd_client::KeyValue;
-use fencelock_core::Kind;
 use fencelock_core::store::{Inspection, Load, Name};
 
 use crate::connection::Connection;
@@ -13,14 +12,10 @@ use crate::step::{Outcome, Step};
 use crate::watches::Interest;
 use crate::{EtcdStore, number, value};
 
-fn is_shared(name: &Name) -> bool {
-    matches!(name.kind(), Kind::ReadWrite | Kind::Semaphore)
-}
-
 /// The keys that hold a name. Any key at the head keeps others out, whoever wrote it.
 fn holders<'a>(name: &Name, queue: &'a Outcome) -> (&'a [KeyValue], Option<Load>) {
     let shares = (queue.found.iter()).map_while(|key| value::share(key.value()));
-    let load = Load::of(shares).filter(|_| is_shared(name));
+    let load = Load::of(shares).filter(|_| name.kind().is_shared());
     let count = load.map_or(queue.found.len().min(1), |load| load.holders);
     (&queue.found[..count], load)
 }
@@ -28,7 +23,7 @@ fn holders<'a>(name: &Name, queue: &'a Outcome) -> (&'a [KeyValue], Option<Load>
 impl EtcdStore {
     /// Finds at least the holders of a name.
     fn front(&self, name: &Name) -> Step<'static> {
-        match is_shared(name) {
+        match name.kind().is_shared() {
             true => Step::Survey(self.keys.queue(name)),
             false => Step::Head(self.keys.queue(name)),
         }

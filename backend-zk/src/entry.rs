@@ -12,11 +12,6 @@ pub(crate) const SEQUENCE_LEN: usize = 10;
 const READ: &str = "read";
 const WRITE: &str = "write";
 
-/// Whether several claims of this kind can hold at once.
-pub(crate) fn is_shared(kind: Kind) -> bool {
-    matches!(kind, Kind::ReadWrite | Kind::Semaphore)
-}
-
 /// A claim's name, up to the sequence number. It has the share, so that one listing tells who holds.
 pub(crate) fn name(claim: &Claim) -> String {
     let (id, share) = (claim.id, claim.share);
@@ -136,7 +131,7 @@ mod tests {
             let child = name(&claim(kind, own)) + "0000000007";
             assert_eq!(child, format!("{ID}-{stored}-0000000007"));
             assert_eq!(id(&child), ClaimId::parse(ID));
-            assert_eq!(share(kind, &child), is_shared(kind).then_some(own));
+            assert_eq!(share(kind, &child), kind.is_shared().then_some(own));
         }
     }
 

@@ -74,6 +74,6 @@ impl Job<'_> {
 
     fn is_shared(&self) -> bool {
         let mut claims = self.request.claims().iter();
-        claims.any(|claim| entry::is_shared(claim.name.kind()))
+        claims.any(|claim| claim.name.kind().is_shared())
     }
 }

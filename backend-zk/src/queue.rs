@@ -171,7 +171,7 @@ impl Session {
         ahead: &[String],
     ) -> Result<Option<String>> {
         let (kind, share) = (claim.name.kind(), claim.share);
-        if !entry::is_shared(kind) {
+        if !kind.is_shared() {
             return Ok(ahead.last().map(|child| format!("{lock}/{child}")));
         }
         let Fit::Behind(range) = share.fit(&entry::shares(kind, ahead, share.capacity()))? else {

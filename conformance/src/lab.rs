@@ -168,6 +168,15 @@ impl Lab {
     /// A client that reaches the store through a link of its own.
     pub(crate) async fn linked(&self, settings: Settings) -> Result<(Client, Link)> {
         let link = self.link().await?;
+        // Some cases need a `request_timeout` that a busy server's TLS handshake can outlast.
+        let is_slow =
+            |error: &fencelock_core::Error| error.kind() == fencelock_core::ErrorKind::Unavailable;
+        for _ in 0..3 {
+            match self.tapped(link.url(), settings.clone()).await {
+                Err(error) if error.downcast_ref().is_some_and(is_slow) => {}
+                client => return Ok((client?, link)),
+            }
+        }
         Ok((self.tapped(link.url(), settings).await?, link))
     }
 

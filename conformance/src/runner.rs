@@ -32,6 +32,7 @@ pub fn run(targets: impl IntoIterator<Item = Target>) -> ExitCode {
 }
 
 /// A `libtest-mimic` test that shows as ignored, with the reason, if it ends in a [`Skip`].
+#[doc(hidden)] // For this workspace's other test programs. Its type is another crate's.
 pub fn trial(
     name: impl Into<String>,
     test: impl FnOnce() -> anyhow::Result<()> + Send + 'static,

@@ -131,7 +131,7 @@ impl Plan {
             Patience::Endless => None,
         };
         let ttl = engine.timing.ttl;
-        let mut check = start + ttl;
+        let (mut check, mut awake_since) = (start + ttl / 4, start);
         loop {
             let until = deadline.map_or(check, |deadline| deadline.min(check));
             if let Ok(outcome) = timeout_at(until.on_timer(), waiting.outcome()).await {
@@ -140,15 +140,23 @@ impl Plan {
             if deadline.is_some_and(|deadline| deadline <= check) {
                 return waiting.give_up(start, seen_busy).await;
             }
-            check = Moment::now() + ttl / 4;
+            let now = Moment::now();
+            if now.since(check) > ttl / 8 {
+                // This process was frozen. A call that went unanswered meanwhile shows no outage.
+                awake_since = now;
+            }
+            check = now + ttl / 4;
             match waiting.outlook() {
                 Outlook::Failing(trouble) if deadline.is_none() => {
-                    if trouble.since.elapsed() >= ttl {
+                    let end = trouble.since.max(awake_since) + ttl;
+                    if end <= now {
                         return Err(trouble.error);
                     }
-                    check = check.min(trouble.since + ttl);
+                    check = check.min(end);
                 }
-                Outlook::Taken => engine.with(|state| state.report_long_wait(name)),
+                Outlook::Taken if now.since(start) >= ttl => {
+                    engine.with(|state| state.report_long_wait(name));
+                }
                 _ => {}
             }
         }

@@ -137,6 +137,7 @@ pub enum Event {
 /// How a lock was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Style {
     /// One name, in the default order or by a try.
     Single,
@@ -176,6 +177,7 @@ impl Style {
 /// How a guard went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Release {
     /// `unlock` succeeded.
     Confirmed,
@@ -190,6 +192,7 @@ pub enum Release {
 /// What a fault does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum FaultKind {
     /// A worker gets SIGKILL.
     KillClient,

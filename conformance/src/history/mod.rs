@@ -11,16 +11,12 @@
 //!
 //! use fencelock_conformance::history::{Expectations, Rule, check};
 //!
-//! let expectations = Expectations {
-//!     token_only_under: Vec::new(),
-//!     ttl: Duration::from_secs(2),
-//!     patience: Duration::from_secs(30),
-//!     workers: 4,
-//!     names: vec!["a".into()],
-//!     acquisitions: 1000,
-//!     of_each_kind: 10,
-//!     faults: 10,
-//! };
+//! let mut expectations = Expectations::default();
+//! expectations.ttl = Duration::from_secs(2);
+//! expectations.patience = Duration::from_secs(30);
+//! expectations.workers = 4;
+//! expectations.names = vec!["a".into()];
+//! expectations.acquisitions = 1000;
 //! assert!(check(&[], &expectations).breaks(Rule::EnoughTraffic));
 //! ```
 
@@ -43,8 +39,9 @@ use fencelock_core::Fault;
 pub use self::event::{Entry, Event, FaultKind, GuardId, Nanos, Release, Style};
 pub use self::verdict::{Outcome, Rule, Verdict, Violation};
 
-/// What a history is held to.
-#[derive(Clone, Debug)]
+/// What a history is held to. The default asks for no amount of anything.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Expectations {
     /// From the store's [`Guarantees`](fencelock_core::Guarantees).
     pub token_only_under: Vec<Fault>,

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 use super::lane::{Entry, Terms, Ticket, Trouble, Waiter};
 use super::state::{Call, Record, Serves, Stage, State, Timer};
 use crate::clock::Moment;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
 use crate::owner::Caller;
 use crate::store::{Answer, Claim, ClaimId, Request, Share, Waited};
@@ -229,6 +229,13 @@ impl State {
                 self.timers.insert((due, Timer::Resume(id)));
                 // A wait that works again is silent, so only a renewal can end the trouble.
                 self.watchdog.check_by(due);
+            }
+            // The claim that is first by now may be another client's with a wrong capacity, which
+            // is being withdrawn. A disagreement that is real comes up again.
+            Some(Err(error))
+                if error.kind() == ErrorKind::InvalidConfig && record.failures == 0 =>
+            {
+                self.requeue(id);
             }
             Some(Err(error)) => self.fail_claim(id, &error),
         }

@@ -1,6 +1,6 @@
 //! What core alone decides about read-write locks, semaphores and elections.
 
-use fencelock_core::ErrorKind::{Busy, Closed, Unavailable, Unsupported};
+use fencelock_core::ErrorKind::{Busy, Closed, InvalidConfig, Unavailable, Unsupported};
 use fencelock_core::Kind;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -120,4 +120,19 @@ async fn crowd_of_readers_on_a_slow_store_is_no_outage() {
     let tries = join_all((0..100).map(|_| locks.try_read("a"))).await;
     assert!(tries.into_iter().all(|it| kind(it) == Some(Unavailable)));
     assert_eq!(start.elapsed(), ms(5000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiter_believes_a_disagreement_only_the_second_time() {
+    let (probe, locks) = Probe::client();
+    let held = probe.rival().semaphore("a", 1).acquire(1).await.unwrap();
+    probe.set(Call::Wait, Quirk::Refuse(InvalidConfig));
+    let semaphore = locks.semaphore("a", 1);
+    assert_eq!(kind(semaphore.acquire(1).await), Some(InvalidConfig));
+    let waiter = tokio::spawn(semaphore.acquire(1));
+    settle().await;
+    probe.heal();
+    drop(held);
+    assert_eq!(kind(waiter.await.unwrap()), None);
+    assert_eq!(probe.count(Call::Wait), 3);
 }

@@ -149,3 +149,18 @@ async fn renewal_in_the_wrong_shape_prolongs_nothing() {
     sleep(TTL).await;
     assert!(!guard.is_held());
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiter_frozen_with_a_renewal_under_way_sees_no_outage() {
+    let (probe, locks) = Probe::client();
+    let _held = probe.rival().lock("a").await.unwrap();
+    let waiter = tokio::spawn(locks.lock("a"));
+    probe.set(Call::Renew, Quirk::Hang);
+    probe.set(Call::Wait, Quirk::Hang);
+    sleep(TTL / 4 + ms(1)).await;
+    // The clock jumps, and no task runs meanwhile. The store takes a moment to answer again.
+    tokio::time::advance(TTL * 2).await;
+    sleep(TTL / 3).await;
+    probe.heal();
+    assert_eq!(kind(waiter.await.unwrap()), None);
+}

@@ -41,6 +41,7 @@ pub(crate) enum Call {
 pub(crate) enum Quirk {
     SlowReply(Duration),
     Fail,
+    Refuse(ErrorKind),
     Hang,
     Panic,
     NoResults,
@@ -92,6 +93,7 @@ impl Probe {
 async fn single<T>(quirk: Option<Quirk>, call: impl Future<Output = Result<T>>) -> Result<T> {
     match quirk {
         Some(Quirk::Fail) => Err(Error::new(ErrorKind::Unavailable, "told to fail")),
+        Some(Quirk::Refuse(kind)) => Err(Error::new(kind, "told to refuse")),
         Some(Quirk::Hang) => pending().await,
         Some(Quirk::Panic) => panic!("told to panic"),
         Some(Quirk::SlowReply(delay)) => {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::runner::{record, say};
 use super::{Holding, Worker, give_up};
-use crate::Bug;
+use crate::plan::Bug;
 use crate::protocol::{Access, Errand, FromWorker, now};
 use crate::resource::Snapshot;
 

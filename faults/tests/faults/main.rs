@@ -1,6 +1,24 @@
-//! A short fault run on each store, and runs with a planted bug, which must fail.
+//! Fault runs: worker processes lock and write while a seeded schedule breaks things around them.
+//! The checker in `fencelock_conformance::history` then judges what they recorded.
 //!
-//! With `--long` as its first argument, this program is `cargo xtask faults` instead.
+//! The tests are a short run on each store, and runs with a planted bug, which must fail. With
+//! `--long` as its first argument, this program is `cargo xtask faults` instead, and it is also the
+//! workers. A program of its own would be built without the tests' features, and so compile every
+//! client a second time.
+
+mod client_faults;
+mod command;
+mod crew;
+mod deployment;
+mod journal;
+mod plan;
+mod protocol;
+mod report;
+mod resource;
+mod run;
+mod schedule;
+mod server_faults;
+mod worker;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,8 +26,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::history::{Entry, FaultKind, Rule, Violation};
 use fencelock_conformance::trial;
-use fencelock_faults::{Bug, Plan, Store, command, run, work_if_asked};
 use libtest_mimic::Arguments;
+
+use crate::command::command;
+use crate::deployment::Store;
+use crate::plan::{Bug, Plan};
+use crate::run::run;
+use crate::worker::work_if_asked;
 
 /// One run for each of two cores. On a machine so starved that a round trip takes a good part of the
 /// short `ttl`, leases lapse and work stops with no fault at all.

@@ -27,13 +27,13 @@ impl Holding {
             Style::Write | Style::Downgrade => {
                 return locks.write(name).timeout(wait).await.map(Self::Writing);
             }
-            Style::Single | Style::Reentrant => locks.lock(name),
             Style::Fair => locks.lock(name).fair(),
             Style::Read => locks.read(name),
             Style::Permits { permits, capacity } => {
                 locks.semaphore(name, capacity).acquire(permits)
             }
             Style::Campaign => locks.election(name).campaign(id.to_string()),
+            _ => locks.lock(name),
         };
         request.timeout(wait).await.map(Self::One)
     }

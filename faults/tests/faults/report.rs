@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fencelock_conformance::history::{Entry, Event, Expectations, Rule, Verdict, Violation};
 
-use crate::Plan;
+use crate::plan::Plan;
 use crate::protocol::send;
 
 pub(crate) const TABLE_HEAD: &str = "\
@@ -21,13 +21,13 @@ pub(crate) const TABLE_HEAD: &str = "\
 const AROUND: usize = 8;
 
 /// The result of a run. It displays as a summary, and then whatever went wrong.
-pub struct Report {
+pub(crate) struct Report {
     /// What the checker found.
-    pub verdict: Verdict,
+    pub(crate) verdict: Verdict,
     /// Why the run stopped early, if it did.
-    pub stopped: Option<anyhow::Error>,
+    pub(crate) stopped: Option<anyhow::Error>,
     /// Where the history is, if the run failed.
-    pub file: Option<PathBuf>,
+    pub(crate) file: Option<PathBuf>,
     plan: Plan,
     expectations: Expectations,
     took: Duration,
@@ -74,12 +74,12 @@ impl Report {
     }
 
     /// Whether the run came to its end without a violation.
-    pub fn passed(&self) -> bool {
+    pub(crate) fn passed(&self) -> bool {
         self.verdict.violations.is_empty() && self.stopped.is_none()
     }
 
     /// One row of a Markdown table for each kind of fault.
-    pub fn rows(&self) -> String {
+    pub(crate) fn rows(&self) -> String {
         let seconds = |time: Option<&Duration>| {
             time.map_or("none".into(), |time| format!("{:.2} s", time.as_secs_f64()))
         };

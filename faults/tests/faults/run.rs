@@ -18,11 +18,12 @@ use crate::crew::WorkerProcess;
 use crate::deployment::Deployment;
 use crate::journal::{Facts, Journal};
 use crate::plan::{ALL_NAMES, BATCH, WHOLE, WORKERS, contended_names, name, name_for};
+use crate::plan::{Bug, Plan};
 use crate::protocol::{Errand, Role, ToWorker, now};
+use crate::report::Report;
 use crate::resource::Resource;
 use crate::schedule::{self, Aim, Round};
 use crate::worker::Holding;
-use crate::{Bug, Plan, Report};
 
 /// The limits of a worker's rest between batches.
 const BRISK: Duration = Duration::from_millis(50);
@@ -34,7 +35,7 @@ const RETRY: Duration = Duration::from_millis(50);
 /// # Errors
 /// If it cannot begin, which is a skip when servers are not provided. Whatever goes wrong later is
 /// in the report.
-pub fn run(plan: &Plan) -> Result<Report> {
+pub(crate) fn run(plan: &Plan) -> Result<Report> {
     let runtime = new_runtime()?;
     let mut deployment = plan.store.start()?;
     let url = deployment.url();
@@ -68,16 +69,13 @@ pub fn run(plan: &Plan) -> Result<Report> {
         errands: 0,
         faults: 0,
     };
-    let expectations = Expectations {
-        token_only_under: guarantees.token_only_under,
-        ttl,
-        patience: plan.patience,
-        workers: WORKERS,
-        names: contended_names().collect(),
-        acquisitions: plan.acquisitions,
-        of_each_kind: plan.of_each_kind(),
-        faults: plan.faults,
-    };
+    let mut expectations = Expectations::default();
+    expectations.token_only_under = guarantees.token_only_under;
+    (expectations.ttl, expectations.patience) = (ttl, plan.patience);
+    (expectations.workers, expectations.faults) = (WORKERS, plan.faults);
+    expectations.names = contended_names().collect();
+    expectations.acquisitions = plan.acquisitions;
+    expectations.of_each_kind = plan.of_each_kind();
     let start = Instant::now();
     let played = stage.play(&mut deployment);
     let played = played.and_then(|()| stage.finish(&runtime, start.elapsed(), &expectations));

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 /// A store and the shape of its servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Store {
+pub(crate) enum Store {
     /// One server, which syncs every write
     Redis,
     /// A primary, two replicas and three sentinels
@@ -33,7 +33,7 @@ pub enum Store {
 
 impl Store {
     /// Every store.
-    pub fn all() -> &'static [Self] {
+    pub(crate) fn all() -> &'static [Self] {
         Self::value_variants()
     }
 

@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use clap::Parser;
 
+use crate::deployment::Store;
+use crate::plan::Plan;
 use crate::report::TABLE_HEAD;
-use crate::{Plan, Store, run};
+use crate::run::run;
 
 /// Runs workers on real servers under a seeded schedule of faults, and judges what they recorded
 #[derive(Parser)]
@@ -40,7 +42,7 @@ struct Arguments {
 
 /// Makes the long runs that `arguments` ask for, and prints their table. The history of a failed
 /// one goes into `folder`.
-pub fn command(arguments: impl IntoIterator<Item = OsString>, folder: &Path) -> ExitCode {
+pub(crate) fn command(arguments: impl IntoIterator<Item = OsString>, folder: &Path) -> ExitCode {
     let arguments = Arguments::parse_from(arguments);
     let named = &arguments.stores;
     let is_wanted = |store: &&Store| named.is_empty() || named.contains(store);

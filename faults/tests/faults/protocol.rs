@@ -10,7 +10,7 @@ use fencelock_conformance::history::{Entry, GuardId, Nanos, Style};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::Bug;
+use crate::plan::Bug;
 use crate::resource::Snapshot;
 
 /// The variable that makes a process a worker. It holds a [`Role`].

@@ -5,7 +5,7 @@ use std::fmt;
 use fastrand::Rng;
 use fencelock_conformance::history::{FaultKind, Style};
 
-use crate::Plan;
+use crate::plan::Plan;
 use crate::plan::{NAMES, WHOLE, WORKERS, draw_style};
 
 /// Half of the workers are hit at once, and each of the others is a rival to one of them.

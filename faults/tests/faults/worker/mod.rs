@@ -19,7 +19,7 @@ use tokio::time::sleep;
 pub(crate) use self::holding::Holding;
 use self::runner::{Runner, record, say};
 use self::turn::{Request, Turn};
-use crate::Bug;
+use crate::plan::Bug;
 use crate::plan::{ALL_NAMES, BATCH, ELECTION, NAMES, WHOLE, draw_style, name, name_for};
 use crate::protocol::{Errand, FromWorker, ROLE, Role};
 
@@ -40,7 +40,7 @@ struct Worker {
 }
 
 /// Plays a worker, if this process was started as one. Call it first in `main`.
-pub fn work_if_asked() -> Option<ExitCode> {
+pub(crate) fn work_if_asked() -> Option<ExitCode> {
     let role = std::env::var(ROLE).ok()?;
     // A panic in one of the client's background tasks must fail the run too.
     std::panic::set_hook(Box::new(|panic| give_up(panic)));

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use fencelock_conformance::history::{FaultKind, Style};
 use serde::{Deserialize, Serialize};
 
-use crate::Store;
+use crate::deployment::Store;
 
 pub(crate) const WORKERS: usize = 6;
 
@@ -46,7 +46,7 @@ pub(crate) fn name_for(style: Style, number: usize) -> String {
         Style::Read | Style::Write | Style::Downgrade => READ_WRITE.to_owned(),
         Style::Permits { .. } => SEMAPHORE.to_owned(),
         Style::Campaign => ELECTION.to_owned(),
-        Style::Single | Style::Fair | Style::Reentrant | Style::Multi => name(number),
+        _ => name(number),
     }
 }
 
@@ -67,34 +67,34 @@ pub(crate) fn draw_style(whole: Style, rng: &mut Rng) -> Style {
 
 /// What one run is to do.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub(crate) struct Plan {
     /// Where the locks are.
-    pub store: Store,
+    pub(crate) store: Store,
     /// Fixes the order of the faults, their victims and lengths, and each task's choices. The
     /// timing of real processes is beyond it.
-    pub seed: u64,
+    pub(crate) seed: u64,
     /// The kinds of fault to draw from. Each strikes once before any strikes twice.
-    pub kinds: Vec<FaultKind>,
+    pub(crate) kinds: Vec<FaultKind>,
     /// The fewest faults.
-    pub faults: usize,
+    pub(crate) faults: usize,
     /// The fewest acquisitions. The workers are paced to reach it as the faults end. If they
     /// cannot, up to four times as many faults strike.
-    pub acquisitions: usize,
+    pub(crate) acquisitions: usize,
     /// The clients' `ttl`.
-    pub ttl: Duration,
+    pub(crate) ttl: Duration,
     /// How long anything may take that must happen. It tells stuck from slow, on a busy machine.
-    pub patience: Duration,
+    pub(crate) patience: Duration,
     /// Whether to print a line after each round of faults.
-    pub shows_progress: bool,
+    pub(crate) shows_progress: bool,
     /// A bug to plant.
-    pub bug: Option<Bug>,
+    pub(crate) bug: Option<Bug>,
     /// Where the history of a failed run goes.
-    pub folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 impl Plan {
     /// Each kind of fault that the store can meet, once.
-    pub fn short(store: Store, folder: impl Into<PathBuf>) -> Self {
+    pub(crate) fn short(store: Store, folder: impl Into<PathBuf>) -> Self {
         let kinds = store.kinds();
         Self {
             store,
@@ -118,7 +118,7 @@ impl Plan {
 
 /// A deliberate bug, which shows that a run can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Bug {
+pub(crate) enum Bug {
     /// The resource ignores tokens.
     NoTokenChecks,
     /// Guards never report their loss.
