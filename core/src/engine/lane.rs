@@ -67,16 +67,31 @@ pub(crate) struct Trouble {
     pub(crate) error: Error,
 }
 
-/// All that one client has to do with one name. It exists only while there is something.
+/// A lane's waiters, of whom there is at least one.
 #[derive(Default)]
-pub(super) struct Lane {
+struct Waiters {
     /// In ticket order.
-    waiters: VecDeque<Waiter>,
+    all: VecDeque<Waiter>,
     /// Those of them whose owners may have clones.
     by_owner: BTreeSet<(OwnerId, Ticket)>,
-    /// How many waiters wait in the default order.
+    /// How many wait in the default order.
     sharers: usize,
-    /// The claim that they share, from when it is sought until it is released.
+}
+
+impl Waiters {
+    fn position(&self, ticket: Ticket) -> Option<usize> {
+        self.all.binary_search_by_key(&ticket, |w| w.ticket).ok()
+    }
+}
+
+/// All that one client has to do with one name. It exists only while there is something.
+///
+/// It lasts as long as a hold, and a client may have very many of those. So what only a wait or an
+/// outage needs is boxed.
+#[derive(Default)]
+pub(super) struct Lane {
+    waiters: Option<Box<Waiters>>,
+    /// The claim that the waiters in the default order share, from when it is sought until it is released.
     pub(super) shared: Option<ClaimId>,
     /// Every hold that still has a guard, lost ones too.
     pub(super) holds: Vec<Arc<Hold>>,
@@ -84,22 +99,24 @@ pub(super) struct Lane {
     pub(super) tries: BTreeSet<(OwnerId, AskId)>,
     /// Every waiter up to this one was seen to have to wait, after it had come.
     pub(super) taken_as_of: Ticket,
-    pub(super) trouble: Option<Trouble>,
+    pub(super) trouble: Option<Box<Trouble>>,
     /// Whether a long wait has been logged since the last grant.
     pub(super) reported: bool,
 }
 
 impl Lane {
     pub(super) fn is_empty(&self) -> bool {
-        self.waiters.is_empty() && self.holds.is_empty() && self.tries.is_empty()
+        self.waiters.is_none() && self.holds.is_empty() && self.tries.is_empty()
     }
 
     pub(super) fn has_sharers(&self) -> bool {
-        self.sharers > 0
+        self.waiters
+            .as_ref()
+            .is_some_and(|waiters| waiters.sharers > 0)
     }
 
     pub(super) fn waiters(&self) -> impl Iterator<Item = &Waiter> {
-        self.waiters.iter()
+        self.waiters.iter().flat_map(|waiters| &waiters.all)
     }
 
     pub(super) fn first_sharer(&self) -> Option<&Waiter> {
@@ -108,20 +125,24 @@ impl Lane {
 
     /// A hand-over serves the first waiter, and so never passes a fair one.
     pub(super) fn first_is_sharer(&self) -> bool {
-        let first = self.waiters.front();
+        let first = self.waiters().next();
         first.is_some_and(|waiter| waiter.own_claim.is_none())
     }
 
     pub(super) fn push(&mut self, waiter: Waiter) {
-        self.sharers += usize::from(waiter.own_claim.is_none());
+        let waiters = self.waiters.get_or_insert_default();
+        waiters.sharers += usize::from(waiter.own_claim.is_none());
         if waiter.caller.has_clones {
-            self.by_owner.insert((waiter.caller.owner, waiter.ticket));
+            waiters
+                .by_owner
+                .insert((waiter.caller.owner, waiter.ticket));
         }
-        self.waiters.push_back(waiter);
+        waiters.all.push_back(waiter);
     }
 
     pub(super) fn tickets_of(&self, owner: OwnerId) -> Vec<Ticket> {
-        let from = self.by_owner.range((owner, Ticket::default())..);
+        let first = (owner, Ticket::default());
+        let from = self.waiters.iter().flat_map(|w| w.by_owner.range(first..));
         let own = from.take_while(|(other, _)| *other == owner);
         own.map(|(_, ticket)| *ticket).collect()
     }
@@ -132,24 +153,19 @@ impl Lane {
         own.map(|(_, id)| *id)
     }
 
-    fn position(&self, ticket: Ticket) -> Option<usize> {
-        let found = self.waiters.binary_search_by_key(&ticket, |w| w.ticket);
-        found.ok()
-    }
-
     pub(super) fn waiter(&mut self, ticket: Ticket) -> Option<&mut Waiter> {
-        self.waiters.get_mut(self.position(ticket)?)
+        let waiters = self.waiters.as_mut()?;
+        let position = waiters.position(ticket)?;
+        waiters.all.get_mut(position)
     }
 
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
-        let waiter = self.waiters.remove(self.position(ticket)?)?;
-        self.sharers -= usize::from(waiter.own_claim.is_none());
-        self.by_owner.remove(&(waiter.caller.owner, ticket));
-        if self.waiters.is_empty() {
-            // The lane lasts as long as the hold, and a client may have very many of those.
-            self.waiters = VecDeque::new();
-            self.by_owner = BTreeSet::new();
-        }
+        let waiters = self.waiters.as_mut()?;
+        let position = waiters.position(ticket)?;
+        let waiter = waiters.all.remove(position)?;
+        waiters.sharers -= usize::from(waiter.own_claim.is_none());
+        waiters.by_owner.remove(&(waiter.caller.owner, ticket));
+        self.waiters.take_if(|waiters| waiters.all.is_empty());
         Some(waiter)
     }
 
@@ -163,7 +179,7 @@ impl Lane {
 
     /// Forgets trouble that no claim is left to clear. A lost guard may keep the lane for long.
     pub(super) fn forget_stale_trouble(&mut self) {
-        if self.trouble.is_some() && self.waiters.is_empty() && self.live_hold().is_none() {
+        if self.trouble.is_some() && self.waiters.is_none() && self.live_hold().is_none() {
             self.trouble = None;
         }
     }
@@ -171,6 +187,6 @@ impl Lane {
     pub(super) fn note_trouble(&mut self, since: Moment, error: &Error) {
         let since = self.trouble.as_ref().map_or(since, |trouble| trouble.since);
         let error = error.clone();
-        self.trouble = Some(Trouble { since, error });
+        self.trouble = Some(Box::new(Trouble { since, error }));
     }
 }

@@ -101,7 +101,7 @@ impl State {
             return Outlook::Unanswered;
         };
         if let Some(trouble) = &lane.trouble {
-            return Outlook::Failing(trouble.clone());
+            return Outlook::Failing(Trouble::clone(trouble));
         }
         let own_claim = lane.waiter(ticket).and_then(|waiter| waiter.own_claim);
         let record = own_claim.or(lane.shared).and_then(|c| self.claims.get(&c));
