@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::closing::closed;
 use super::lane::Entry;
 use super::releases::Reply;
-use super::state::{Serves, Stage, State, Tenure, Timer, closed};
+use super::state::{Serves, Stage, State, Tenure, Timer};
 use super::timing::Timing;
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind, Result};

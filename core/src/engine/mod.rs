@@ -1,5 +1,6 @@
 //! The inside of a client: a synchronous [`State`], and a driver task that does its I/O.
 
+mod closing;
 mod downgrades;
 mod driver;
 mod holds;
@@ -100,7 +101,7 @@ impl Engine {
             task.spawn_on(checked.in_current_span(), runtime);
         }
         let outcome = task.join_next().await.and_then(Result::ok);
-        outcome.unwrap_or_else(|| Err(state::halted()))
+        outcome.unwrap_or_else(|| Err(closing::halted()))
     }
 
     /// Tells the store, unless it has been closed, that a caller's call went unanswered.

@@ -1,10 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::{AbortHandle, AbortRegistration};
 
+use super::closing::Phase;
 use super::downgrades::Downgrade;
 use super::lane::{Lane, Terms, Ticket};
 use super::outbox::{AskId, Outbox, Release};
@@ -54,22 +54,9 @@ pub(crate) struct State {
     pub(super) releasing: usize,
     asking: usize,
     last_answered: usize,
-    phase: Phase,
+    pub(super) phase: Phase,
     /// When the driver wakes by itself.
     alarm: Moment,
-}
-
-enum Phase {
-    Open,
-    /// No new requests. Once the last hold has ended, releases get `patience` to go through.
-    Closing {
-        patience: Duration,
-    },
-    Flushing {
-        until: Moment,
-    },
-    /// The driver ended before anyone closed the client.
-    Halted,
 }
 
 /// What the client knows of one claim.
@@ -149,15 +136,6 @@ pub(super) struct Batch {
     pub(super) sent: Moment,
     horizon: AskId,
     claims: usize,
-}
-
-pub(super) fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the client has been closed")
-}
-
-pub(super) fn halted() -> Error {
-    let cause = "the client has stopped: its runtime was shut down, or its store panicked";
-    Error::new(ErrorKind::Closed, cause)
 }
 
 impl State {
@@ -319,67 +297,6 @@ impl State {
         if self.lanes.get(name).is_some_and(|lane| lane.is_empty()) {
             self.lanes.remove(name);
         }
-    }
-
-    pub(crate) fn check_open(&self) -> Result<()> {
-        match self.phase {
-            Phase::Open => Ok(()),
-            _ => Err(self.refusal()),
-        }
-    }
-
-    fn refusal(&self) -> Error {
-        match self.phase {
-            Phase::Halted => halted(),
-            _ => closed(),
-        }
-    }
-
-    /// Refuses new requests and fails the pending ones. Holds go on.
-    pub(crate) fn close(&mut self, patience: Duration) {
-        self.leave_open_phase(Phase::Closing { patience });
-    }
-
-    fn leave_open_phase(&mut self, next: Phase) {
-        if !matches!(self.phase, Phase::Open) {
-            return;
-        }
-        self.phase = next;
-        let refusal = self.refusal();
-        for id in self.tries.keys().copied().collect::<Vec<_>>() {
-            self.fail_try(id, refusal.clone());
-        }
-        // In a fixed order, so that a simulated run can be replayed.
-        for name in self.lanes.keys().cloned().collect::<BTreeSet<_>>() {
-            self.fail_waiters(&name, |_| true, &refusal);
-        }
-    }
-
-    /// Closes, and ends every hold.
-    pub(crate) fn close_now(&mut self) {
-        self.close(self.timing.request_timeout);
-        for claim in self.claims.keys().copied().collect::<Vec<_>>() {
-            self.lose(claim, Ending::Closed);
-        }
-    }
-
-    /// The driver is gone, so nothing more will be sent or answered.
-    pub(super) fn halt(&mut self) {
-        self.leave_open_phase(Phase::Halted);
-        self.close_now();
-        self.timers.clear();
-        self.outbox = Outbox::default();
-        self.ready.clear();
-    }
-
-    fn has_finished(&mut self, now: Moment) -> bool {
-        if let Phase::Closing { patience } = self.phase
-            && self.claims.is_empty()
-        {
-            let until = now + patience;
-            self.phase = Phase::Flushing { until };
-        }
-        matches!(self.phase, Phase::Flushing { until } if self.outbox.is_idle() || until <= now)
     }
 }
 
