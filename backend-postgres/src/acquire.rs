@@ -1,7 +1,6 @@
 //! Makes a batch of claims in one query.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
 
 use fencelock_core::store::{Answer, Life, Request};
 use fencelock_core::{Kind, Result};
@@ -83,9 +82,8 @@ async fn acquire_part(client: &Client, requests: &[Request]) -> Result<Vec<Resul
                     return Err(claim.share.disagreement(capacity));
                 }
                 (Some((.., Some(again))), Request::Queue(_)) => {
-                    client.news.update(claim.id, |news| {
-                        news.ask_within(Duration::from_millis(again))
-                    });
+                    let delay = crate::wait::first_question(client.news.len(), again);
+                    client.news.update(claim.id, |news| news.ask_within(delay));
                     return Ok(Answer::Queued(Life::Fresh));
                 }
                 (None, Request::Try(_)) => return Ok(Answer::Busy),

@@ -16,6 +16,8 @@ pub(crate) struct News {
     pub(crate) granted: Option<u64>,
     /// When it should next ask the server.
     pub(crate) due: Option<Instant>,
+    /// It is among the first hundred of its queue, as far as the server has told.
+    pub(crate) is_near_front: bool,
     /// The end of the connection that queued it. Its first wait takes this, and need not ask.
     pub(crate) listening_until: Option<CancellationToken>,
 }
@@ -74,7 +76,10 @@ impl NewsBoard {
         let (claim, figure) = (crate::format::parse_id(claim)?, figure.parse().ok()?);
         self.update(claim, |news| match verb {
             "granted" => news.granted = Some(figure),
-            _ => news.ask_within(Duration::from_millis(figure)),
+            _ => {
+                news.is_near_front = true;
+                news.ask_within(Duration::from_millis(figure));
+            }
         });
         Some(())
     }

@@ -23,7 +23,8 @@ const WHILE_FENCED: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
 /// For waiters behind the first hundred. One that is silent for 1.5 s is passed over.
 const FAR_BACK_POLL: Duration = Duration::from_secs(1);
-/// More waiters of one client than this put off their questions, by up to a millisecond for each.
+/// Among more waiters of one client than this, those far back put off their questions, by up to a
+/// millisecond for each.
 const SMALLEST_CROWD: u64 = 100;
 /// With the 1.5 s for which a silent waiter keeps its turn, a killed one still costs under 2 s.
 const LONGEST_GATHERING_MS: u64 = 400;
@@ -52,7 +53,7 @@ pub(crate) async fn wait(client: &Client, claim: &Claim) -> Result<Waited> {
         }
         news.send_modify(|news| news.due = None);
         let connection = client.connection();
-        if client.listens {
+        if client.listens && !news.borrow().is_near_front {
             let gathered = ask_together(client, &connection);
             if let Some(number) = grant_before(&news, gathered).await {
                 return Ok(Waited::Granted(number));
@@ -76,7 +77,10 @@ pub(crate) async fn wait(client: &Client, claim: &Claim) -> Result<Waited> {
             }
             None => FAR_BACK_POLL,
         };
-        news.send_modify(|news| news.ask_within(pause));
+        news.send_modify(|news| {
+            news.is_near_front = place.is_some();
+            news.ask_within(pause);
+        });
         listening_until = Some(connection.retired.clone());
     }
 }
@@ -84,12 +88,20 @@ pub(crate) async fn wait(client: &Client, claim: &Claim) -> Result<Waited> {
 /// Has a crowd of waiters ask at the same moments. Their timers would otherwise keep a query of every
 /// client's waiting for the name, and each hand-over would stand behind them all.
 async fn ask_together(client: &Client, connection: &Connection) {
-    let waiters = client.news.len() as u64;
-    if waiters > SMALLEST_CROWD {
-        let period = waiters.min(LONGEST_GATHERING_MS);
-        let age = connection.created.elapsed().as_millis() as u64;
+    let age = connection.created.elapsed().as_millis() as u64;
+    if let Some(period) = gathering_period_ms(client.news.len()) {
         sleep(Duration::from_millis(period - age % period)).await;
     }
+}
+
+fn gathering_period_ms(waiters: usize) -> Option<u64> {
+    let waiters = waiters as u64;
+    (waiters > SMALLEST_CROWD).then_some(waiters.min(LONGEST_GATHERING_MS))
+}
+
+/// When a new waiter first asks. It may be at the front, so a gathering must not make it late.
+pub(crate) fn first_question(waiters: usize, again_ms: u64) -> Duration {
+    Duration::from_millis(again_ms.saturating_sub(gathering_period_ms(waiters).unwrap_or(0)))
 }
 
 async fn grant_before(news: &watch::Sender<News>, end: impl Future<Output = ()>) -> Option<u64> {
@@ -157,4 +169,18 @@ pub(crate) async fn leader_changed(client: &Client, name: &Name, seen: Option<u6
             .await;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn first_question_comes_early_by_as_much_as_a_gathering_can_delay_it() {
+        let asks_after = |waiters, again_ms| first_question(waiters, again_ms).as_millis();
+        assert_eq!(asks_after(100, 2000), 2000);
+        assert_eq!(asks_after(101, 2000), 1899);
+        assert_eq!(asks_after(50_000, 2000), 1600);
+        assert_eq!(asks_after(50_000, 300), 0);
+    }
 }

@@ -134,7 +134,7 @@ impl HeldLocks {
         }
         self.release_unwanted().await?;
         leaders::erase(&mut self.connection, &leaders).await?;
-        self.prepare_token_read_if_due().await?;
+        self.prepare_token_read_if_due().await;
         Ok(released)
     }
 

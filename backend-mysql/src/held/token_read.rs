@@ -3,7 +3,6 @@
 //! It is prepared in SQL and not by the protocol, so that it still travels in the grant's own query.
 
 use super::HeldLocks;
-use crate::error::Failure;
 
 /// Preparing costs a round trip, which a connection that takes one lock would never win back.
 const READS_BEFORE_PREPARING: u32 = 16;
@@ -27,20 +26,15 @@ impl HeldLocks {
         self.dialer.tokens.read_sql(count)
     }
 
-    pub(super) async fn prepare_token_read_if_due(&mut self) -> Result<(), Failure> {
-        if !matches!(
-            self.token_read,
-            TokenRead::Unprepared(READS_BEFORE_PREPARING..)
-        ) {
-            return Ok(());
+    /// A failure is no concern of the caller's. If it broke the connection, the next query says so.
+    pub(super) async fn prepare_token_read_if_due(&mut self) {
+        if let TokenRead::Unprepared(READS_BEFORE_PREPARING..) = self.token_read {
+            let quoted = self.dialer.tokens.read_sql(1).replace('\'', "''");
+            let prepare = format!("PREPARE fencelock_token FROM '{quoted}'");
+            self.token_read = match self.run(&prepare).await {
+                Ok(_) => TokenRead::Prepared,
+                Err(_) => TokenRead::Refused,
+            };
         }
-        let quoted = self.dialer.tokens.read_sql(1).replace('\'', "''");
-        let prepare = format!("PREPARE fencelock_token FROM '{quoted}'");
-        self.token_read = match self.run(&prepare).await {
-            Ok(_) => TokenRead::Prepared,
-            Err(Failure::Refused(..)) => TokenRead::Refused,
-            Err(failure) => return Err(failure),
-        };
-        Ok(())
     }
 }

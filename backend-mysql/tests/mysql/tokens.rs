@@ -106,13 +106,9 @@ pub(crate) async fn tokens_rise_whether_or_not_their_read_can_be_prepared(
             ensure!(number > last, "{number} after {last}");
             last = number;
         }
-        let status = match kind {
-            Kind::MySql => "performance_schema.global_status",
-            _ => "information_schema.GLOBAL_STATUS",
-        };
-        let has_prepared =
-            format!("VARIABLE_VALUE > 0 FROM {status} WHERE VARIABLE_NAME = 'Prepared_stmt_count'");
-        ensure!(sql.is_true(&has_prepared).await? == (limit > 0));
+        let prepared =
+            "SHOW GLOBAL STATUS WHERE Variable_name = 'Prepared_stmt_count' AND Value > 0";
+        ensure!(sql.run(prepared).await?.is_empty() == (limit == 0));
 
         sql.run("DROP TABLE fencelock_tokens").await?;
         ensure!(client.take("a").await.is_err());

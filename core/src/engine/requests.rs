@@ -16,7 +16,7 @@ impl State {
     /// Takes a request in, and starts it.
     pub(crate) fn submit(&mut self, spec: Arc<RequestSpec>, start: Moment) -> Result<RequestId> {
         self.check_open()?;
-        self.check_renewable()?;
+        self.check_renewable(&spec)?;
         let id = self.last_request.advance();
         let pending = Pending::new(spec, start);
         self.requests.insert(id, Box::new(pending));

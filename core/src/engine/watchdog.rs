@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::claim_record::{ClaimRecord, Stage};
 use super::name_state::NameState;
+use super::pending::{Order, RequestSpec};
 use super::state::{Call, State};
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind, Result};
@@ -20,8 +21,9 @@ pub(super) struct Watchdog {
     unanswered: Option<Moment>,
     /// How long that round may take.
     timeout: Duration,
-    /// A client with more claims than this could not keep them, by the last round's pace.
-    renewable_claims: usize,
+    /// How many claims the client could keep, by the pace of each of the last two rounds. The
+    /// greater counts, since one slow round may have met a stall.
+    renewable_claims: [usize; 2],
     /// Rounds in a row that failed, or left a granted claim short of life.
     failures: u32,
     /// Granted claims that wait for more life.
@@ -41,7 +43,7 @@ impl Watchdog {
             due,
             unanswered: None,
             timeout: Duration::ZERO,
-            renewable_claims: usize::MAX,
+            renewable_claims: [usize::MAX; 2],
             failures: 0,
             confirming: Vec::new(),
         }
@@ -70,10 +72,16 @@ impl Watchdog {
 }
 
 impl State {
-    /// Refuses a new request if one more claim would put those at risk that the client has.
-    pub(super) fn check_renewable(&self) -> Result<()> {
+    /// Refuses a request that needs a new claim, if that would put those at risk that the client has.
+    pub(super) fn check_renewable(&self, spec: &RequestSpec) -> Result<()> {
         let claims = self.claims.len();
-        if claims < self.watchdog.renewable_claims {
+        let [latest, before] = self.watchdog.renewable_claims;
+        let has_claim = |name: &Name| {
+            self.names.get(name).is_some_and(|local| {
+                spec.order == Order::Grouped || local.hold_of(spec.caller.owner).is_some()
+            })
+        };
+        if claims < latest.max(before) || spec.names.iter().all(has_claim) {
             return Ok(());
         }
         let cause = format!(
@@ -127,7 +135,8 @@ impl State {
         let is_latest = self.watchdog.unanswered == Some(round.sent);
         if results.iter().all(Result::is_ok) {
             let (claims, took) = (round.claims.len(), round.sent.elapsed());
-            self.watchdog.renewable_claims = self.timing.renewable_claims(claims, took);
+            let [before, _] = self.watchdog.renewable_claims;
+            self.watchdog.renewable_claims = [self.timing.renewable_claims(claims, took), before];
         }
         let mut failure = None;
         let mut soonest = None;

@@ -103,6 +103,24 @@ async fn client_that_can_hardly_renew_its_locks_keeps_them_and_refuses_more() {
     assert_eq!(spy.count(Call::Renew) - rounds, 4, "rounds overlapped");
     assert_eq!(kind(locks.lock("more").await), Some(LimitExceeded));
 
+    let again = guards[0].owner().lock("0").fair().await;
+    assert!(again.is_ok(), "a re-entry needs no claim");
+    let waiting = locks.lock("1").timeout(ms(10)).await;
+    assert_eq!(kind(waiting), Some(Busy));
+    let in_a_place_of_its_own = locks.lock("1").fair().timeout(ms(10)).await;
+    assert_eq!(kind(in_a_place_of_its_own), Some(LimitExceeded));
+
     guards.truncate(19_000);
+    assert!(locks.lock("more").await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_slow_round_of_renewals_refuses_nothing() {
+    let (spy, locks) = SpyStore::client();
+    let names = (0..21_000).map(|index| locks.lock(index.to_string()));
+    let _guards = try_join_all(names).await.unwrap();
+    spy.set(Call::Renew, Behaviour::SlowReply(TTL / 4 + ms(1000)));
+    sleep(TTL / 2 + ms(1100)).await;
+    assert_eq!(spy.count(Call::Renew), 2, "one is answered, and one is not");
     assert!(locks.lock("more").await.is_ok());
 }
