@@ -1,8 +1,9 @@
 //! A history, gathered by guard, fault and write.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use fencelock_core::Token;
+use fencelock_core::{Fault, Token};
 
 use super::event::{Entry, Event, FaultKind, GuardId, Nanos, Release, Style, nanos};
 use super::expectations::Expectations;
@@ -24,8 +25,11 @@ pub(super) struct Guard<'a> {
     pub(super) style: Style,
     pub(super) tokens: &'a [(String, Token)],
     pub(super) reentries: Vec<Token>,
+    /// The same as `granted`, if the history does not say.
+    pub(super) asked: Nanos,
     pub(super) granted: Nanos,
     pub(super) downgraded: Option<Nanos>,
+    pub(super) slot_done: Option<Nanos>,
     /// `None` if it was never seen to be held.
     pub(super) valid_until: Option<Nanos>,
 }
@@ -65,9 +69,9 @@ impl FaultRecord<'_> {
         self.worker.is_none_or(|victim| victim == worker)
     }
 
-    pub(super) fn is_declared(&self, expectations: &Expectations) -> bool {
-        let declared = |fault| expectations.token_only_under.contains(&fault);
-        self.kind.declared_as().is_some_and(declared)
+    pub(super) fn is_among(&self, declared: &[Fault]) -> bool {
+        let fault = self.kind.declared_as();
+        fault.is_some_and(|fault| declared.contains(&fault))
     }
 }
 
@@ -127,11 +131,27 @@ impl<'a> Digest<'a> {
     ) -> Option<&FaultRecord<'a>> {
         let ttl = nanos(expectations.ttl);
         self.fault_records.values().rfind(|record| {
-            record.is_declared(expectations)
+            record.is_among(&expectations.token_only_under)
                 && record.hit(old.worker)
                 && old.from <= record.by.saturating_add(ttl / 8)
                 && record.since <= intruded
                 && old.until <= record.by.saturating_add(ttl)
+        })
+    }
+
+    /// Whether a declared fault on the servers may have undone by `later` what they did at `earlier`.
+    pub(super) fn may_have_forgotten(
+        &self,
+        earlier: Nanos,
+        later: Nanos,
+        declared: &[Fault],
+        ttl: Duration,
+    ) -> bool {
+        self.fault_records.values().any(|record| {
+            record.is_among(declared)
+                && record.worker.is_none()
+                && record.since <= later
+                && earlier <= record.by.saturating_add(nanos(ttl))
         })
     }
 
@@ -151,12 +171,16 @@ impl<'a> Digest<'a> {
                     style: *style,
                     tokens,
                     reentries: Vec::new(),
+                    asked: at,
                     granted: at,
                     downgraded: None,
+                    slot_done: None,
                     valid_until: held.then_some(at),
                 };
                 self.guards.insert(*id, guard).is_none().then_some(())?;
             }
+            Event::Asked { guard, since } => self.guards.get_mut(guard)?.asked = *since,
+            Event::SlotDone { guard } => self.guards.get_mut(guard)?.slot_done = Some(at),
             Event::Reentered { guard, token } => self.guards.get_mut(guard)?.reentries.push(*token),
             Event::Downgrading { guard } => {
                 let guard = self.guards.get_mut(guard)?;

@@ -135,6 +135,19 @@ pub enum Event {
         /// Its items.
         items: Vec<GuardId>,
     },
+    /// When the request began that returned a guard. It follows [`Granted`](Self::Granted), and may
+    /// be left out.
+    Asked {
+        /// The guard.
+        guard: GuardId,
+        /// A moment before the request.
+        since: Nanos,
+    },
+    /// The store confirmed that it has recorded the slot of a guard from `once`.
+    SlotDone {
+        /// The guard.
+        guard: GuardId,
+    },
 }
 
 /// How a lock was asked for.
@@ -165,6 +178,22 @@ pub enum Style {
     },
     /// The lead in an election.
     Campaign,
+    /// A mutex, to run a slot that is not done.
+    Once {
+        /// The slot.
+        slot: u64,
+    },
+    /// A mutex, by the ticket of a guard that was detached. Its holder adds to no set.
+    Resumed {
+        /// The guard that was detached.
+        from: GuardId,
+    },
+    /// A term of `lead`, which is valid for as long as its job runs.
+    Lead,
+    /// A mutex of `fencelock run`, which is valid for as long as its child process runs.
+    Command,
+    /// A mutex whose set is in the store's own database, under the store's fence and no token.
+    Fenced,
 }
 
 impl Style {
@@ -221,6 +250,26 @@ pub enum FaultKind {
     FreezeLeader,
     /// A frozen leader goes on, after another has taken over.
     ThawLeader,
+    /// A worker's requests are held back, and what the servers send still arrives.
+    HoldRequests,
+    /// A worker's requests arrive, and what the servers send is held back.
+    HoldReplies,
+    /// A worker's wall clock jumps, and later jumps back.
+    StepClock,
+    /// A node that does not lead is cut off from the other servers, but not from clients.
+    IsolateFollower,
+    /// The leader or primary is cut off likewise.
+    IsolateLeader,
+    /// The leader hears nothing from the other servers, which still hear it.
+    DeafenLeader,
+    /// Slots of a Redis Cluster move to another shard.
+    MoveSlots,
+    /// The servers' disk or memory is full.
+    FillUp,
+    /// The workers' password changes.
+    RotatePassword,
+    /// The namespace is switched to the workers' other store.
+    Switch,
 }
 
 impl FaultKind {
@@ -229,13 +278,25 @@ impl FaultKind {
         match self {
             Self::DropReplies | Self::Reset => Some(Fault::ConnectionReset),
             Self::Restart => Some(Fault::Restart),
-            Self::KillLeader | Self::FreezeLeader | Self::ThawLeader => Some(Fault::Failover),
+            Self::KillLeader
+            | Self::FreezeLeader
+            | Self::ThawLeader
+            | Self::IsolateLeader
+            | Self::DeafenLeader => Some(Fault::Failover),
             Self::KillClient
             | Self::FreezeClient
             | Self::Partition
             | Self::Delay
             | Self::FreezeServer
-            | Self::KillFollower => None,
+            | Self::KillFollower
+            | Self::HoldRequests
+            | Self::HoldReplies
+            | Self::StepClock
+            | Self::IsolateFollower
+            | Self::MoveSlots
+            | Self::FillUp
+            | Self::RotatePassword
+            | Self::Switch => None,
         }
     }
 }
@@ -255,6 +316,16 @@ impl fmt::Display for FaultKind {
             Self::KillLeader => "leader killed",
             Self::FreezeLeader => "leader frozen",
             Self::ThawLeader => "old leader thawed",
+            Self::HoldRequests => "requests held back",
+            Self::HoldReplies => "replies held back",
+            Self::StepClock => "wall clock stepped",
+            Self::IsolateFollower => "follower cut off",
+            Self::IsolateLeader => "leader cut off",
+            Self::DeafenLeader => "leader cut off one way",
+            Self::MoveSlots => "slots moved",
+            Self::FillUp => "disk or memory full",
+            Self::RotatePassword => "password rotated",
+            Self::Switch => "store switched",
         })
     }
 }

@@ -11,8 +11,9 @@ use super::verdict::{Rule, Verdict};
 pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &mut Verdict) {
     let mut owners = BTreeMap::new();
     for (&id, guard) in &digest.guards {
+        let keeps_its_token = matches!(guard.style, Style::Resumed { .. });
         for (name, token) in guard.tokens {
-            if let Some(other) = owners.insert((name, token), id) {
+            if !keeps_its_token && let Some(other) = owners.insert((name, token), id) {
                 let detail = format!("guards {other} and {id} share token {token} of {name:?}");
                 verdict.report(Rule::TokensRise, guard.granted, &[other, id], detail);
             }

@@ -10,6 +10,8 @@ use fencelock_core::Fault;
 pub struct Expectations {
     /// From the store's [`Guarantees`](fencelock_core::Guarantees).
     pub token_only_under: Vec<Fault>,
+    /// Likewise.
+    pub marks_lost_under: Vec<Fault>,
     /// The `ttl` in force.
     pub ttl: Duration,
     /// How soon after a healing every worker and every name must be at work again.

@@ -25,6 +25,7 @@ mod digest;
 mod event;
 mod exclusion;
 mod expectations;
+mod jobs;
 mod observers;
 mod progress;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub fn check(history: &[Entry], expectations: &Expectations) -> Verdict {
     exclusion::check(&digest, expectations, &mut verdict);
     capacity::check(&digest, expectations, &mut verdict);
     observers::check(&digest, expectations, &mut verdict);
+    jobs::check(&digest, expectations, &mut verdict);
     writes::check(&digest, expectations, &mut verdict);
     progress::check(&digest, expectations, &mut verdict);
     traffic::check(&digest, expectations, &mut verdict);

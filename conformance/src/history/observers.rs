@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::digest::{Digest, Observation};
-use super::event::{Style, nanos};
+use super::digest::Digest;
+use super::event::Style;
 use super::expectations::Expectations;
 use super::verdict::{Rule, Verdict};
 
@@ -18,6 +18,7 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
             leaders.insert((name.as_str(), *term), id);
         }
     }
+    let declared = &expectations.token_only_under;
     let mut latest = BTreeMap::new();
     for seen in &digest.observations {
         let worker = seen.worker;
@@ -33,7 +34,7 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
         }
         if let Some(before) = latest.insert((seen.stream, name), seen)
             && term <= before.term
-            && !is_excused(before, seen, digest, expectations)
+            && !digest.may_have_forgotten(before.at, seen.at, declared, expectations.ttl)
         {
             let guards = [before.term, term].map(|term| leaders.get(&(name, term)).copied());
             let guards: Vec<_> = guards.into_iter().flatten().collect();
@@ -41,19 +42,4 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
             verdict.report(Rule::ObservedTermsRise, seen.at, &guards, detail);
         }
     }
-}
-
-/// [`Rule::ObservedTermsRise`] has this in words.
-fn is_excused(
-    before: &Observation<'_>,
-    after: &Observation<'_>,
-    digest: &Digest<'_>,
-    expectations: &Expectations,
-) -> bool {
-    digest.fault_records.values().any(|record| {
-        record.is_declared(expectations)
-            && record.worker.is_none()
-            && record.since <= after.at
-            && before.at <= record.by.saturating_add(nanos(expectations.ttl))
-    })
 }

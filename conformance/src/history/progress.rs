@@ -86,7 +86,9 @@ impl<'a> Work<'a> {
         let mut work = BTreeMap::<_, Vec<_>>::new();
         for (&(name, id), write) in &digest.writes {
             if let (Some(true), Some(guard)) = (write.accepted, digest.guards.get(&id)) {
-                for party in [Party::Worker(guard.worker), Party::Name(name)] {
+                // A command is a client of its own, and says nothing of its worker's.
+                let worker = (guard.style != Style::Command).then_some(Party::Worker(guard.worker));
+                for party in worker.into_iter().chain([Party::Name(name)]) {
                     let writes = work.entry(party).or_default();
                     writes.push((write.at, guard.granted));
                 }

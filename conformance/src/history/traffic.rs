@@ -1,5 +1,7 @@
 //! Enough happened for the other rules to mean something.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::digest::{Digest, Span};
 use super::event::Style;
 use super::expectations::Expectations;
@@ -13,6 +15,8 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
             .filter(|guard| guard.valid_until.is_some())
     };
     verdict.acquisitions = valid().count();
+    let spans = digest.spans();
+    verdict.contended = contended(digest, &spans);
     let guards = verdict.acquisitions;
     let writes = verdict.acknowledged;
     let mut demand = |rule, what: &str, found: usize, least: usize| {
@@ -35,7 +39,6 @@ pub(super) fn check(digest: &Digest<'_>, expectations: &Expectations, verdict: &
         );
     }
 
-    let spans = digest.spans();
     let joined = |counts: fn(Style) -> bool| spans.values().map(|s| joiners(s, counts)).sum();
     let has_permits = |style| matches!(style, Style::Permits { .. });
     // One counts once it was seen to be held as a reader's guard.
@@ -64,4 +67,19 @@ fn joiners(spans: &[Span], counts: fn(Style) -> bool) -> usize {
         latest_end = latest_end.max(span.until);
     }
     joiners
+}
+
+/// How many guards were asked for before an earlier one of some name of theirs had ended.
+fn contended(digest: &Digest<'_>, spans: &BTreeMap<&str, Vec<Span>>) -> usize {
+    let mut guards = BTreeSet::new();
+    for spans in spans.values() {
+        let mut latest_end = 0;
+        for span in spans {
+            if digest.guards[&span.guard].asked < latest_end {
+                guards.insert(span.guard);
+            }
+            latest_end = latest_end.max(span.until);
+        }
+    }
+    guards.len()
 }

@@ -16,6 +16,9 @@ pub struct Verdict {
     pub outcomes: BTreeMap<FaultKind, Outcome>,
     /// Guards that were valid when they were returned.
     pub acquisitions: usize,
+    /// Those for which another guard of the same name was valid at some time between the
+    /// [request](super::Event::Asked) and the grant.
+    pub contended: usize,
     /// Writes that the resource acknowledged.
     pub acknowledged: usize,
     /// Writes that it rejected for their token, under a fault or not.
@@ -73,7 +76,7 @@ pub enum Rule {
     /// a fault excuses, as under [`Exclusion`](Self::Exclusion), do not count.
     Capacity,
     /// Each holder of a name has a greater token than those before it that it could not have held
-    /// together with. No token repeats, and re-entry keeps it.
+    /// together with. No token repeats, and re-entry and a resume keep it.
     TokensRise,
     /// Each leader that a stream reports has a greater term than the one before, and the value
     /// that it campaigned with.
@@ -98,6 +101,16 @@ pub enum Rule {
     EnoughFaults,
     /// Each guard and fault begins once, before all else that is said of it.
     WellFormed,
+    /// No guard from `once` has a slot at or below one that a holder with a lesser token recorded.
+    ///
+    /// A fault on the servers that can lose marks excuses it, if it began before the later guard,
+    /// and the slot was recorded at most `ttl` after it.
+    SlotsRunOnce,
+    /// At most one resume of a ticket succeeds, and it has the detached guard's name and token.
+    ///
+    /// A declared fault on the servers excuses a second one, as under
+    /// [`ObservedTermsRise`](Self::ObservedTermsRise).
+    OneResumeWins,
 }
 
 impl Verdict {

@@ -5,7 +5,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 /// Returns the reply's body. It does not verify a certificate, since the server is the testbed's own.
-pub(crate) fn curl(url: &str, arguments: &[&str]) -> Result<String> {
+///
+/// # Errors
+/// If there is no reply, or it is an error.
+pub fn curl(url: &str, arguments: &[&str]) -> Result<String> {
     let output = Command::new("curl")
         .args([
             "--disable",

@@ -1,7 +1,6 @@
 //! etcd: one member alone, and what a cluster's members share with it.
 
 mod cluster;
-mod peers;
 mod tls;
 
 use std::process::Command;
@@ -14,7 +13,7 @@ use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
-use crate::topology::{Shape, Topology};
+use crate::topology::{Cut, Shape, Topology};
 
 pub(crate) const ETCD: Product = Product {
     name: "etcd",
@@ -24,7 +23,10 @@ pub(crate) const ETCD: Product = Product {
     topologies: &[Topology {
         name: "etcd",
         about: "Three members",
-        shape: Shape::Replicated(|| Ok(Box::new(EtcdCluster::start()?))),
+        shape: Shape::Replicated(
+            || Ok(Box::new(EtcdCluster::start()?)),
+            &[Cut::BothWays, Cut::Incoming],
+        ),
     }],
 };
 

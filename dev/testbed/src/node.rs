@@ -46,9 +46,16 @@ pub(crate) struct Node {
 impl Node {
     /// Starts what `prepare` sets up in a new folder, and waits until it is ready.
     pub(crate) fn start(prepare: impl Fn(&Path) -> Result<Recipe>) -> Result<Self> {
+        Self::start_in(Folder::new, prepare)
+    }
+
+    pub(crate) fn start_in(
+        new_folder: impl Fn() -> Result<Folder>,
+        prepare: impl Fn(&Path) -> Result<Recipe>,
+    ) -> Result<Self> {
         let mut retries = 0..3;
         loop {
-            let folder = Folder::new()?;
+            let folder = new_folder()?;
             let mut node = Self {
                 process: None,
                 recipe: prepare(folder.path())?,
@@ -76,6 +83,13 @@ impl Node {
         process.wait_until(|| (self.recipe.ready)(self.port()))?;
         self.process = Some(process);
         Ok(())
+    }
+
+    /// Waits until it is ready, or has ended.
+    pub(crate) fn has_ended(&mut self) -> bool {
+        let port = self.port();
+        let process = self.process.as_mut();
+        process.is_none_or(|process| process.wait_until(|| (self.recipe.ready)(port)).is_err())
     }
 
     pub(crate) fn kill(&mut self) {

@@ -38,8 +38,8 @@ pub(crate) struct RemoveOnExit(Child);
 
 impl RemoveOnExit {
     pub(crate) fn new(folder: &Path) -> io::Result<Self> {
-        // The pause lets the groups that write to the folder die first.
-        let mut shell = shell_awaiting_exit(r#"sleep 1; rm -rf -- "$1""#);
+        // The pause lets the groups that write to the folder die first. It may be a mount point.
+        let mut shell = shell_awaiting_exit(r#"sleep 1; umount -l "$1"; rm -rf -- "$1""#);
         Ok(Self(shell.arg(folder).spawn()?))
     }
 }

@@ -21,7 +21,7 @@ use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
 use crate::process::Process;
-use crate::topology::{Shape, Topology};
+use crate::topology::{Cut, Shape, Topology};
 
 const NOBODY: u32 = 65534;
 const WHO_MAY_LOG_IN: &str = "\
@@ -41,7 +41,12 @@ pub(crate) const POSTGRES: Product = Product {
         Topology {
             name: "postgres-standby",
             about: "A primary, and a synchronous standby that takes over",
-            shape: Shape::Replicated(|| Ok(Box::new(PostgresPair::start()?))),
+            shape: Shape::Replicated(|| Ok(Box::new(PostgresPair::start()?)), &[Cut::BothWays]),
+        },
+        Topology {
+            name: "pgbouncer",
+            about: "One server, behind PgBouncer in transaction mode",
+            shape: Shape::Pooled,
         },
     ],
 };

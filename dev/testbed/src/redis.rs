@@ -12,30 +12,34 @@ use std::process::Command;
 use anyhow::Result;
 
 pub use self::cluster::RedisCluster;
+pub use self::nodes::ask as ask_redis;
 pub use self::sentinel::RedisSentinel;
 pub use self::tls::RedisTls;
 use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
-use crate::topology::{Shape, Topology};
+use crate::topology::{Cut, Shape, Topology};
 
 pub(crate) const REDIS: Product = Product {
     name: "Redis",
     program: "redis-server",
     url: |port, _| format!("redis://127.0.0.1:{port}"),
-    recipe: |launchers, kind, _, extra| recipe(launchers, kind, extra),
+    recipe: |launchers, kind, folder, extra| configured(launchers, kind, folder, "", extra),
     topologies: &[
         Topology::single("redis"),
         Topology {
             name: "redis-sentinel",
             about: "A primary, two replicas and three sentinels",
-            shape: Shape::Replicated(|| Ok(Box::new(RedisSentinel::start()?))),
+            shape: Shape::Replicated(|| Ok(Box::new(RedisSentinel::start()?)), &[Cut::BothWays]),
         },
         Topology {
             name: "redis-cluster",
             about: "Three shards with a replica each",
-            shape: Shape::Replicated(|| Ok(Box::new(RedisCluster::start()?))),
+            shape: Shape::Replicated(
+                || Ok(Box::new(RedisCluster::start()?)),
+                &[Cut::BothWays, Cut::Incoming],
+            ),
         },
     ],
 };
@@ -51,9 +55,17 @@ fn recipe(launchers: &Launchers, kind: Kind, extra: &[&str]) -> Result<Recipe> {
     complete(launchers.command(kind.program()), extra)
 }
 
-/// For a Redis that has a configuration file.
-fn configured(launchers: &Launchers, file: &Path, extra: &[&str]) -> Result<Recipe> {
-    let mut command = launchers.command(Kind::Redis.program());
+/// For a server with a configuration file, in which `CONFIG REWRITE` can keep its users and its role.
+fn configured(
+    launchers: &Launchers,
+    kind: Kind,
+    folder: &Path,
+    config: &str,
+    extra: &[&str],
+) -> Result<Recipe> {
+    let file = folder.join("redis.conf");
+    std::fs::write(&file, config)?;
+    let mut command = launchers.command(kind.program());
     command.arg(file);
     complete(command, extra)
 }

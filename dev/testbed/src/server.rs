@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use fencelock_conformance::{Source, skip};
 
-use crate::Kind;
+use crate::folder::Folder;
 use crate::launchers::{Launchers, variable};
 use crate::node::Node;
 use crate::process::Process;
+use crate::{Kind, SmallDisk};
 
 /// Where the conformance suite gets a server of this kind: the URL in `FENCELOCK_TEST_<KIND>`,
 /// else one that it starts under `cargo xtask test`, else nowhere.
@@ -54,8 +55,21 @@ impl Server {
     /// # Errors
     /// As for [`start`](Self::start).
     pub fn start_with(kind: Kind, extra: &[&str]) -> Result<Self> {
+        Self::start_in(kind, extra, Folder::new)
+    }
+
+    /// Starts a server whose data is on this disk.
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start).
+    pub fn start_on(kind: Kind, disk: &SmallDisk) -> Result<Self> {
+        Self::start_in(kind, &[], || Folder::inside(disk.path()))
+    }
+
+    fn start_in(kind: Kind, extra: &[&str], folder: impl Fn() -> Result<Folder>) -> Result<Self> {
         let launchers = Launchers::find(kind).map_err(skip)?;
-        let node = Node::start(|folder| (kind.product().recipe)(&launchers, kind, folder, extra));
+        let prepare = |folder: &Path| (kind.product().recipe)(&launchers, kind, folder, extra);
+        let node = Node::start_in(folder, prepare);
         let node = node.with_context(|| format!("cannot start {kind}"))?;
         Ok(Self { kind, node })
     }
@@ -78,6 +92,11 @@ impl Server {
     /// Its process id, unless it was killed.
     pub fn pid(&self) -> Option<u32> {
         self.node.process().map(Process::id)
+    }
+
+    /// Waits until it is ready or has ended, and tells which.
+    pub fn has_ended(&mut self) -> bool {
+        self.node.has_ended()
     }
 
     /// Sends it SIGKILL and waits until it is gone. Its data and its port are kept.

@@ -19,8 +19,31 @@ pub struct Topology {
 pub enum Shape {
     /// One [`Server`](crate::Server).
     Single,
-    /// Several nodes, which this starts.
-    Replicated(fn() -> Result<Box<dyn Replicated>>),
+    /// One server behind a [`PgBouncer`](crate::PgBouncer).
+    Pooled,
+    /// Several nodes, which this starts, and the ways in which one can be cut off.
+    Replicated(fn() -> Result<Box<dyn Replicated>>, &'static [Cut]),
+}
+
+/// Which traffic between a node and the other servers is held back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// All of it.
+    BothWays,
+    /// What the others send to the node.
+    Incoming,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Isolation {
+    pub(crate) node: usize,
+    pub(crate) cut: Cut,
+}
+
+impl Isolation {
+    pub(crate) fn passes(self, sender: Option<usize>, receiver: Option<usize>) -> bool {
+        receiver != Some(self.node) && (self.cut == Cut::Incoming || sender != Some(self.node))
+    }
 }
 
 impl Topology {
@@ -47,6 +70,9 @@ pub trait Replicated: Send + Sync {
 
     /// How many nodes it has.
     fn nodes(&self) -> usize;
+
+    /// A node's port for clients, on 127.0.0.1.
+    fn port(&self, node: usize) -> u16;
 
     /// Waits until there is a leader or primary, and returns it. With shards, it is one shard's.
     ///
@@ -78,6 +104,18 @@ pub trait Replicated: Send + Sync {
 
     /// Lets a frozen node go on.
     fn thaw(&self, node: usize);
+
+    /// Cuts a node off from the other servers, in a way that its [`Shape`] lists. Clients still reach it.
+    ///
+    /// # Errors
+    /// If a server refuses.
+    fn cut_off(&mut self, node: usize, cut: Cut) -> Result<()>;
+
+    /// Ends that.
+    ///
+    /// # Errors
+    /// If a server refuses.
+    fn reconnect(&mut self, node: usize) -> Result<()>;
 
     /// Waits until every node has rejoined and caught up, so that it can lose one again.
     ///

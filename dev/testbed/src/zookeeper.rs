@@ -17,7 +17,7 @@ use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
-use crate::topology::{Shape, Topology};
+use crate::topology::{Cut, Shape, Topology};
 use crate::waiting::wait_for;
 
 pub(crate) const ZOOKEEPER: Product = Product {
@@ -28,7 +28,10 @@ pub(crate) const ZOOKEEPER: Product = Product {
     topologies: &[Topology {
         name: "zookeeper",
         about: "Three servers",
-        shape: Shape::Replicated(|| Ok(Box::new(ZooKeeperEnsemble::start()?))),
+        shape: Shape::Replicated(
+            || Ok(Box::new(ZooKeeperEnsemble::start()?)),
+            &[Cut::BothWays, Cut::Incoming],
+        ),
     }],
 };
 

@@ -147,6 +147,9 @@ fn write_consumer(folder: &Path, dependencies: &str) -> Result<()> {
          edition = '2024'\n\
          [profile.dev.package.'*']\n\
          debug = false\n\
+         [profile.dev.package]\n\
+         crypto-bigint.opt-level = 1\n\
+         sha2.opt-level = 1\n\
          [dependencies]\n\
          {dependencies}"
     );

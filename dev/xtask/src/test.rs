@@ -98,6 +98,10 @@ fn environment(servers: &Servers, data: &Path) -> Vec<(String, OsString)> {
     let mut variables = vec![
         ("FENCELOCK_TESTBED".into(), servers.folder.clone().into()),
         ("FENCELOCK_TESTBED_DATA".into(), data.into()),
+        (
+            "FENCELOCK_PORCUPINE".into(),
+            servers.porcupine.clone().unwrap_or_default().into(),
+        ),
     ];
     variables.extend(servers.absence_variables());
     variables

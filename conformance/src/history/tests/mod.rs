@@ -1,5 +1,6 @@
 //! Hand-made histories, with times in milliseconds and a `ttl` of 800.
 
+mod jobs;
 mod kinds;
 
 use std::time::Duration;
@@ -27,6 +28,7 @@ impl HistoryBuilder {
             free: Some(true),
             expectations: Expectations {
                 token_only_under: vec![Fault::ConnectionReset, Fault::Restart],
+                marks_lost_under: vec![Fault::Failover],
                 ttl: Duration::from_millis(800),
                 patience: Duration::from_secs(10),
                 workers: 2,

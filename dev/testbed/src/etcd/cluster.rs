@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use anyhow::{Context, Result};
 use fencelock_conformance::{Source, skip};
 
-use super::peers::Peers;
-use super::{healthy, member};
+use super::{healthy, http, member};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Node, Recipe};
+use crate::peer_network::PeerNetwork;
 use crate::port::{Port, answers};
 use crate::waiting::wait_for;
-use crate::{Kind, Replicated};
+use crate::{Cut, Kind, Replicated};
 
 const NODES: usize = 3;
 
@@ -21,7 +21,7 @@ const NODES: usize = 3;
 pub struct EtcdCluster {
     nodes: Vec<Node>,
     frozen: [AtomicBool; NODES],
-    peers: Peers,
+    peers: PeerNetwork,
     _peer_ports: Vec<Port>,
 }
 
@@ -34,16 +34,20 @@ impl EtcdCluster {
         let launchers = Launchers::find(Kind::Etcd).map_err(skip)?;
         let peer_ports = (0..NODES).map(|_| Port::reserve());
         let peer_ports = peer_ports.collect::<Result<Vec<_>>>()?;
-        let peers = Peers::open(&Vec::from_iter(peer_ports.iter().map(Port::number)))?;
-        let members = peers.urls().iter().enumerate();
+        let numbers = Vec::from_iter(peer_ports.iter().map(Port::number));
+        let peers = PeerNetwork::open(&numbers, sender_port)?;
+        let urls = Vec::from_iter(peers.ports().iter().copied().map(http));
+        let members = urls.iter().enumerate();
         let members = Vec::from_iter(members.map(|(node, url)| format!("node{node}={url}")));
         let recipe = |node: usize| {
             let name = format!("node{node}");
             let port = Port::reserve()?;
             let mut command = member(&launchers, &name, port.number(), peer_ports[node].number());
             command
-                .args(["--initial-advertise-peer-urls", &peers.urls()[node]])
-                .args(["--initial-cluster", &members.join(",")]);
+                .args(["--initial-advertise-peer-urls", &urls[node]])
+                .args(["--initial-cluster", &members.join(",")])
+                // At the default cost, a few logins a second take a whole core.
+                .arg("--bcrypt-cost=4");
             Ok(Recipe {
                 command,
                 port,
@@ -81,12 +85,12 @@ impl EtcdCluster {
 
     /// Silently cuts one node off from the other two. Its clients still reach it.
     pub fn isolate(&self, node: usize) {
-        self.peers.isolate(Some(node));
+        self.peers.cut_off(node, Cut::BothWays);
     }
 
     /// Ends the partition.
     pub fn heal(&self) {
-        self.peers.isolate(None);
+        self.peers.heal();
     }
 
     fn leads(&self, node: usize) -> bool {
@@ -101,6 +105,15 @@ impl EtcdCluster {
             && answers(port, b"GET /metrics HTTP/1.0\r\n\r\n", says_so)
             && healthy(port)
     }
+}
+
+/// Raft's requests name their sender in a header. A keep-alive that a follower forwards does not, and
+/// so still reaches a leader across a cut, until the follower, hearing nothing, gives that leader up.
+fn sender_port(request: &[u8]) -> Option<u16> {
+    let request = String::from_utf8_lossy(request).to_ascii_lowercase();
+    let mut lines = request.lines();
+    let url = lines.find_map(|line| line.strip_prefix("x-peerurls: "))?;
+    url.rsplit_once(':')?.1.parse().ok()
 }
 
 impl Replicated for EtcdCluster {
@@ -140,6 +153,20 @@ impl Replicated for EtcdCluster {
             process.thaw();
             self.frozen[node].store(false, SeqCst);
         }
+    }
+
+    fn port(&self, node: usize) -> u16 {
+        self.nodes[node].port()
+    }
+
+    fn cut_off(&mut self, node: usize, cut: Cut) -> Result<()> {
+        self.peers.cut_off(node, cut);
+        Ok(())
+    }
+
+    fn reconnect(&mut self, _: usize) -> Result<()> {
+        self.heal();
+        Ok(())
     }
 
     fn wait_until_whole(&self) -> Result<()> {

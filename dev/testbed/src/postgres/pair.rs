@@ -12,7 +12,7 @@ use crate::launchers::Launchers;
 use crate::node::Node;
 use crate::process::Process;
 use crate::waiting::until;
-use crate::{Kind, Replicated};
+use crate::{Cut, Kind, Replicated};
 
 /// A primary and a synchronous standby.
 ///
@@ -173,6 +173,22 @@ impl Replicated for PostgresPair {
 
     fn thaw(&self, node: usize) {
         self.state().nodes[node].thaw();
+    }
+
+    fn port(&self, node: usize) -> u16 {
+        Self::port(self, node)
+    }
+
+    /// The other node goes on alone. A promotion ends the replication, and the old primary runs on.
+    fn cut_off(&mut self, node: usize, _: Cut) -> Result<()> {
+        self.state().go_on_without(node);
+        Ok(())
+    }
+
+    /// The manager reaches the node again, and ends it.
+    fn reconnect(&mut self, node: usize) -> Result<()> {
+        self.kill(node);
+        Ok(())
     }
 
     fn wait_until_whole(&self) -> Result<()> {

@@ -60,6 +60,16 @@ impl PgBouncer {
             server,
         })
     }
+
+    /// The pooler's port, on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.pooler.port()
+    }
+
+    /// The server behind it.
+    pub fn server(&mut self) -> &mut Server {
+        &mut self.server
+    }
 }
 
 impl fencelock_conformance::Server for PgBouncer {

@@ -4,13 +4,16 @@ use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Announcements, skip};
 
 use super::announcements::Rewriter;
-use super::nodes::{AN_HOUR, REPLICATION, ask, deployment, is_primary, replicas_online};
-use super::recipe;
+use super::configured;
+use super::nodes::{
+    AN_HOUR, PEER_LOGIN, REPLICATION, admit_peers, ask, deployment, is_primary, replicas_online,
+};
 use crate::launchers::Launchers;
 use crate::node::Node;
+use crate::peer_network::PeerNetwork;
 use crate::port::Port;
 use crate::waiting::until;
-use crate::{Kind, Replicated};
+use crate::{Cut, Kind, Replicated};
 
 const SHARDS: usize = 3;
 const SLOTS: usize = 16384;
@@ -26,6 +29,8 @@ const FLAGS: &str = "--cluster-enabled yes --cluster-node-timeout 2000 \
 /// The leader is the primary of the first shard.
 pub struct RedisCluster {
     nodes: Vec<Node>,
+    bus: PeerNetwork,
+    _bus_ports: Vec<Port>,
 }
 
 deployment!(RedisCluster);
@@ -40,19 +45,22 @@ impl RedisCluster {
     /// A [`skip`] if servers are not provided. If one does not start, the end of its log.
     pub fn start() -> Result<Self> {
         let launchers = Launchers::find(Kind::Redis).map_err(skip)?;
-        let prepare = |_: &_| {
-            let bus = Port::reserve()?;
-            let mut recipe = recipe(&launchers, Kind::Redis, &REPLICATION)?;
-            recipe.command.args(FLAGS.split_whitespace());
-            recipe
-                .command
-                .args(["--cluster-port", &bus.number().to_string()]);
-            recipe.other_ports.push(bus);
-            Ok(recipe)
+        let bus_ports = (0..2 * SHARDS).map(|_| Port::reserve());
+        let bus_ports = bus_ports.collect::<Result<Vec<_>>>()?;
+        let numbers = Vec::from_iter(bus_ports.iter().map(Port::number));
+        let bus = PeerNetwork::open(&numbers, sender_port)?;
+        let start = |(own, announced): (&u16, &u16)| {
+            let ports = format!("--cluster-port {own} --cluster-announce-bus-port {announced}");
+            let words = FLAGS.split_whitespace().chain(ports.split(' '));
+            let flags = Vec::from_iter(words.chain(REPLICATION));
+            Node::start(|folder| configured(&launchers, Kind::Redis, folder, PEER_LOGIN, &flags))
         };
-        let nodes = (0..2 * SHARDS).map(|_| Node::start(prepare));
-        let nodes = nodes.collect::<Result<_>>()?;
-        let cluster = Self { nodes };
+        let nodes = numbers.iter().zip(bus.ports()).map(start);
+        let cluster = Self {
+            nodes: nodes.collect::<Result<_>>()?,
+            bus,
+            _bus_ports: bus_ports,
+        };
         cluster.form()?;
         cluster.wait_until_whole()?;
         Ok(cluster)
@@ -67,7 +75,7 @@ impl RedisCluster {
                 let last = (node + 1) * SLOTS / SHARDS - 1;
                 ask::<()>(port, &format!("CLUSTER ADDSLOTSRANGE {first} {last}"))?;
             }
-            let (_, bus): (String, u16) = ask(port, "CONFIG GET cluster-port")?;
+            let bus = self.bus.ports()[node];
             for earlier in &self.nodes[..node] {
                 let meet = format!("CLUSTER MEET 127.0.0.1 {port} {bus}");
                 ask::<()>(earlier.port(), &meet)?;
@@ -81,6 +89,15 @@ impl RedisCluster {
             })?;
         }
         Ok(())
+    }
+
+    /// A primary that is cut off also refuses its replica.
+    fn set_cut(&self, node: usize, cut: Option<Cut>) -> Result<()> {
+        match cut {
+            Some(cut) => self.bus.cut_off(node, cut),
+            None => self.bus.heal(),
+        }
+        admit_peers(self.port(node), cut != Some(Cut::BothWays))
     }
 
     fn disable_failover(&self) -> Result<()> {
@@ -131,6 +148,12 @@ impl RedisCluster {
         }
         Ok(())
     }
+}
+
+/// Each message on the bus has its sender's announced port at this place.
+fn sender_port(message: &[u8]) -> Option<u16> {
+    let port = message.get(2248..)?.first_chunk()?;
+    Some(u16::from_be_bytes(*port))
 }
 
 fn is_up(port: u16) -> Result<bool> {

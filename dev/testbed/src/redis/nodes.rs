@@ -18,8 +18,21 @@ pub(super) const REPLICATION: [&str; 4] = [
 /// Longer than any test, in milliseconds.
 pub(super) const AN_HOUR: u32 = 3_600_000;
 
-/// Sends one command, whose words are separated by spaces.
-pub(super) fn ask<T: FromRedisValue>(port: u16, command: &str) -> Result<T> {
+/// The other servers log in as a user of their own, so that a node can shut them out and not its clients.
+pub(super) const PEER_LOGIN: &str =
+    "user peer on nopass ~* &* +@all\nmasteruser peer\nmasterauth any\n";
+
+pub(super) fn admit_peers(port: u16, admits: bool) -> Result<()> {
+    let rule = if admits { "+@all" } else { "-@all" };
+    ask::<()>(port, &format!("ACL SETUSER peer {rule}"))?;
+    ask(port, "CLIENT KILL USER peer")
+}
+
+/// Sends one command to the Redis at this port. Its words are separated by spaces.
+///
+/// # Errors
+/// If it fails, or takes over two seconds.
+pub fn ask<T: FromRedisValue>(port: u16, command: &str) -> Result<T> {
     let mut words = redis::Cmd::new();
     words.arg(command.split(' ').collect::<Vec<_>>());
     let exchange = || {
@@ -77,6 +90,18 @@ macro_rules! deployment {
 
             fn nodes(&self) -> usize {
                 self.nodes.len()
+            }
+
+            fn port(&self, node: usize) -> u16 {
+                self.nodes[node].port()
+            }
+
+            fn cut_off(&mut self, node: usize, cut: Cut) -> Result<()> {
+                self.set_cut(node, Some(cut))
+            }
+
+            fn reconnect(&mut self, node: usize) -> Result<()> {
+                self.set_cut(node, None)
             }
 
             fn leader(&self) -> Result<usize> {

@@ -1,18 +1,19 @@
 //! Redis nodes under Sentinel.
 
 use std::collections::HashMap;
-use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Announcements, skip};
 
 use super::announcements::Rewriter;
 use super::configured;
-use super::nodes::{AN_HOUR, REPLICATION, ask, deployment, is_primary, replicas_online};
+use super::nodes::{
+    AN_HOUR, PEER_LOGIN, REPLICATION, admit_peers, ask, deployment, is_primary, replicas_online,
+};
 use crate::launchers::Launchers;
 use crate::node::Node;
 use crate::waiting::until;
-use crate::{Kind, Replicated};
+use crate::{Cut, Kind, Replicated};
 
 /// What the sentinels call the primary.
 const NAME: &str = "locks";
@@ -41,21 +42,22 @@ impl RedisSentinel {
         let launchers = Launchers::find(Kind::Redis).map_err(skip)?;
         // A failover rewrites these files, so a node restarts in its latest role.
         let start = |config: &str, flags: &[&str]| {
-            Node::start(|folder| {
-                let file = folder.join("redis.conf");
-                fs::write(&file, config)?;
-                configured(&launchers, &file, flags)
-            })
+            Node::start(|folder| configured(&launchers, Kind::Redis, folder, config, flags))
         };
-        let mut nodes = vec![start("", &REPLICATION)?];
+        let mut nodes = vec![start(PEER_LOGIN, &REPLICATION)?];
         let primary = nodes[0].port();
         let mut watch = format!(
             "sentinel monitor {NAME} 127.0.0.1 {primary} 2\n\
              sentinel down-after-milliseconds {NAME} 2000\n\
-             sentinel failover-timeout {NAME} 4000\n"
+             sentinel failover-timeout {NAME} 4000\n\
+             sentinel auth-user {NAME} peer\n\
+             sentinel auth-pass {NAME} any\n"
         );
         for _ in 0..2 {
-            let replica = start(&format!("replicaof 127.0.0.1 {primary}\n"), &REPLICATION)?;
+            let replica = start(
+                &format!("{PEER_LOGIN}replicaof 127.0.0.1 {primary}\n"),
+                &REPLICATION,
+            )?;
             // A sentinel asks the primary for its replicas only every ten seconds.
             let port = replica.port();
             watch += &format!("sentinel known-replica {NAME} 127.0.0.1 {port}\n");
@@ -79,6 +81,11 @@ impl RedisSentinel {
     /// Sends SIGSTOP to one of the three sentinels.
     pub fn freeze_sentinel(&self, sentinel: usize) {
         self.sentinels[sentinel].freeze();
+    }
+
+    /// The node refuses its replicas and the sentinels.
+    fn set_cut(&self, node: usize, cut: Option<Cut>) -> Result<()> {
+        admit_peers(self.port(node), cut.is_none())
     }
 
     fn disable_failover(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use super::{priority, wait_for};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Node, Recipe};
 use crate::port::{Port, answers};
-use crate::{Kind, Replicated};
+use crate::{Cut, Kind, Replicated};
 
 const NODES: usize = 3;
 const MAIN: &str = "org.apache.zookeeper.server.quorum.QuorumPeerMain";
@@ -82,12 +82,12 @@ impl ZooKeeperEnsemble {
 
     /// Silently holds back all traffic between a node and its peers. Clients still reach it.
     pub fn isolate(&self, node: usize) {
-        self.network.isolate(Some(node));
+        self.network.cut_off(node, Cut::BothWays);
     }
 
     /// Ends the isolation, and delivers what was held back.
     pub fn heal(&self) {
-        self.network.isolate(None);
+        self.network.heal();
     }
 
     /// Waits until a node that has lost its quorum serves reads by itself, which it does only with
@@ -140,6 +140,20 @@ impl Replicated for ZooKeeperEnsemble {
 
     fn thaw(&self, node: usize) {
         self.nodes[node].thaw();
+    }
+
+    fn port(&self, node: usize) -> u16 {
+        self.nodes[node].port()
+    }
+
+    fn cut_off(&mut self, node: usize, cut: Cut) -> Result<()> {
+        self.network.cut_off(node, cut);
+        Ok(())
+    }
+
+    fn reconnect(&mut self, _: usize) -> Result<()> {
+        self.heal();
+        Ok(())
     }
 
     fn wait_until_whole(&self) -> Result<()> {

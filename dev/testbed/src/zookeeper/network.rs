@@ -16,11 +16,12 @@ use tokio::sync::watch;
 
 use super::priority;
 use crate::port::Port;
+use crate::topology::{Cut, Isolation};
 
 pub(super) struct Network {
     /// For each node, the quorum port and the election port by which it knows each node.
     views: Vec<Vec<[u16; 2]>>,
-    isolated: watch::Sender<Option<usize>>,
+    isolated: watch::Sender<Option<Isolation>>,
     runtime: Option<Runtime>,
     _ports: Vec<[Port; 2]>,
 }
@@ -30,7 +31,7 @@ struct Route {
     ends: [usize; 2],
     port: u16,
     is_election: bool,
-    isolated: watch::Receiver<Option<usize>>,
+    isolated: watch::Receiver<Option<Isolation>>,
 }
 
 impl Network {
@@ -79,8 +80,12 @@ impl Network {
         (1..).zip(&self.views[node]).map(line).collect()
     }
 
-    pub(super) fn isolate(&self, node: Option<usize>) {
-        self.isolated.send_replace(node);
+    pub(super) fn cut_off(&self, node: usize, cut: Cut) {
+        self.isolated.send_replace(Some(Isolation { node, cut }));
+    }
+
+    pub(super) fn heal(&self) {
+        self.isolated.send_replace(None);
     }
 }
 
@@ -102,7 +107,8 @@ impl Route {
     }
 
     async fn relay(self, mut caller: TcpStream) -> io::Result<()> {
-        self.passable().await;
+        let [calling, called] = self.ends;
+        self.passable([calling, called]).await;
         let mut callee = self.dial().await?;
         caller.set_nodelay(true)?;
         callee.set_nodelay(true)?;
@@ -118,8 +124,8 @@ impl Route {
         let (from_caller, to_caller) = caller.split();
         let (from_callee, to_callee) = callee.split();
         tokio::select! {
-            ended = self.pump(from_caller, to_callee) => ended,
-            ended = self.pump(from_callee, to_caller) => ended,
+            ended = self.pump(from_caller, to_callee, [calling, called]) => ended,
+            ended = self.pump(from_callee, to_caller, [called, calling]) => ended,
         }
     }
 
@@ -137,11 +143,16 @@ impl Route {
         }
     }
 
-    async fn pump(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    async fn pump(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        ends: [usize; 2],
+    ) -> io::Result<()> {
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let count = from.read(&mut buffer).await.unwrap_or(0);
-            self.passable().await;
+            self.passable(ends).await;
             if count == 0 {
                 return Ok(());
             }
@@ -149,8 +160,9 @@ impl Route {
         }
     }
 
-    async fn passable(&self) {
-        let open = |node: &Option<usize>| node.is_none_or(|node| !self.ends.contains(&node));
+    async fn passable(&self, [sender, receiver]: [usize; 2]) {
+        let open =
+            |now: &Option<Isolation>| now.is_none_or(|it| it.passes(Some(sender), Some(receiver)));
         let _ = self.isolated.clone().wait_for(open).await;
     }
 }

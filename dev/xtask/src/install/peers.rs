@@ -47,7 +47,7 @@ pub(crate) fn peers() -> Result<Peers> {
     // The builds take minutes, and must not keep other runs from the servers meanwhile.
     let installer = Installer::new(Cache::open()?.into_part("peers")?);
     let cache = &installer.cache;
-    let go = build_go(cache, &sources.join("go"))?;
+    let go = build_go(cache, &sources.join("go"), "etcd and the Go peers")?;
     let jars = fetch_jars(cache, &sources.join("java/pom.xml"))?.join("*");
     let classes = compile_java(cache, &sources.join("java"), &jars)?;
     let java = tool("java", "a JDK, 17 or later")?;
@@ -84,13 +84,21 @@ pub(crate) fn peers() -> Result<Peers> {
         newer_servers: Servers {
             folder: launcher::gather(cache, &servers)?,
             absent: Vec::new(),
+            porcupine: None,
         },
     })
 }
 
-fn build_go(cache: &Cache, sources: &Path) -> Result<PathBuf> {
+/// The checker of fault runs, unless there is no Go to build it with.
+pub(super) fn porcupine(cache: &Cache) -> Result<Option<PathBuf>> {
+    let build = |_| build_go(cache, &root().join("dev/tools/porcupine"), "Porcupine");
+    let folder = which("go").map(build).transpose()?;
+    Ok(folder.map(|folder| folder.join("porcupine")))
+}
+
+fn build_go(cache: &Cache, sources: &Path, what: &str) -> Result<PathBuf> {
     cache.entry(&named_after("go", sources)?, |folder| {
-        eprintln!("Building etcd and the Go peers into {}", folder.display());
+        eprintln!("Building {what} into {}", folder.display());
         fs::create_dir(folder)?;
         output(
             Command::new(tool("go", "Go")?)

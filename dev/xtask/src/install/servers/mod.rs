@@ -17,6 +17,7 @@ use anyhow::{Result, ensure};
 use super::cache::Cache;
 use super::installer::Installer;
 use super::launcher::{self, Launcher};
+use super::peers::porcupine;
 
 /// How to install one server product.
 struct Server {
@@ -45,6 +46,8 @@ pub(crate) struct Servers {
     pub(crate) folder: PathBuf,
     /// The keys of the optional servers that could not be had.
     pub(super) absent: Vec<&'static str>,
+    /// The second checker of fault runs.
+    pub(crate) porcupine: Option<PathBuf>,
 }
 
 impl Servers {
@@ -61,6 +64,9 @@ impl Servers {
     }
 
     pub(crate) fn warn_of_gaps(&self) {
+        if self.porcupine.is_none() {
+            eprintln!("WARNING: Porcupine does not check the fault runs. Put Go on PATH.");
+        }
         for (key, server) in SERVERS {
             if let Some(program) = server.optional_program
                 && self.absent.contains(key)
@@ -112,7 +118,12 @@ pub(super) fn servers_but(replacement: Option<Launcher>) -> Result<Servers> {
         launchers.push(replacement);
     }
     let folder = launcher::gather(&installer.cache, &launchers)?;
-    Ok(Servers { folder, absent })
+    let porcupine = porcupine(&installer.cache)?;
+    Ok(Servers {
+        folder,
+        absent,
+        porcupine,
+    })
 }
 
 fn url_variable(key: &str) -> String {

@@ -1,4 +1,4 @@
-//! Proxies between the members of an etcd cluster, which can cut one off from the others.
+//! Proxies between the members of a cluster, which can cut one off from the others.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -10,32 +10,30 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use super::http;
+use crate::topology::{Cut, Isolation};
 
-/// The member that is cut off, if any.
-type Isolated = watch::Receiver<Option<usize>>;
+/// From the first bytes of a connection, the port of the proxy before the member that sent them.
+type SenderPort = fn(&[u8]) -> Option<u16>;
 
-/// One proxy before each member's peer port. Dropping it ends them.
+/// One proxy before each member's port for its peers. Dropping it ends them.
 ///
-/// A member has one address for all its peers, so a proxy tells them apart by the `X-PeerURLs`
-/// header that Raft's requests have. A keep-alive that a follower forwards has none, and so still
-/// reaches the leader until the follower, hearing nothing, gives that leader up.
-pub(crate) struct Peers {
-    urls: Arc<[String]>,
-    isolated: watch::Sender<Option<usize>>,
+/// A member has one address for all its peers, so a proxy tells them apart by what they send.
+pub(crate) struct PeerNetwork {
+    ports: Arc<[u16]>,
+    isolated: watch::Sender<Option<Isolation>>,
 }
 
-impl Peers {
-    pub(crate) fn open(peer_ports: &[u16]) -> Result<Self> {
+impl PeerNetwork {
+    pub(crate) fn open(peer_ports: &[u16], sender_port: SenderPort) -> Result<Self> {
         let mut listeners = Vec::new();
-        let mut urls = Vec::new();
+        let mut ports = Vec::new();
         for _ in peer_ports {
             let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             listener.set_nonblocking(true)?;
-            urls.push(http(listener.local_addr()?.port()));
+            ports.push(listener.local_addr()?.port());
             listeners.push(listener);
         }
-        let urls = Arc::<[_]>::from(urls);
+        let ports = Arc::<[_]>::from(ports);
         let (isolated, mut news) = watch::channel(None);
         // A runtime of their own, because the cluster outlives those of the tests that share it.
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -45,7 +43,8 @@ impl Peers {
             let proxy = Proxy {
                 member,
                 port,
-                urls: Arc::clone(&urls),
+                ports: Arc::clone(&ports),
+                sender_port,
                 isolated: news.clone(),
             };
             runtime.spawn(proxy.listen(listener));
@@ -53,21 +52,25 @@ impl Peers {
         std::thread::spawn(move || {
             runtime.block_on(async { while news.changed().await.is_ok() {} });
         });
-        Ok(Self { urls, isolated })
+        Ok(Self { ports, isolated })
     }
 
-    /// The peer URL for each member to advertise.
-    pub(crate) fn urls(&self) -> &[String] {
-        &self.urls
+    /// The port for each member to advertise.
+    pub(crate) fn ports(&self) -> &[u16] {
+        &self.ports
     }
 
-    /// Holds back all traffic between this member and the others, and lets the rest through.
-    pub(crate) fn isolate(&self, member: Option<usize>) {
-        self.isolated.send_replace(member);
+    /// Holds back traffic between this member and the others, and lets the rest through.
+    pub(crate) fn cut_off(&self, node: usize, cut: Cut) {
+        self.isolated.send_replace(Some(Isolation { node, cut }));
+    }
+
+    pub(crate) fn heal(&self) {
+        self.isolated.send_replace(None);
     }
 
     pub(crate) fn isolated(&self) -> Option<usize> {
-        *self.isolated.borrow()
+        self.isolated.borrow().map(|isolation| isolation.node)
     }
 }
 
@@ -75,8 +78,9 @@ impl Peers {
 struct Proxy {
     member: usize,
     port: u16,
-    urls: Arc<[String]>,
-    isolated: Isolated,
+    ports: Arc<[u16]>,
+    sender_port: SenderPort,
+    isolated: watch::Receiver<Option<Isolation>>,
 }
 
 impl Proxy {
@@ -92,42 +96,43 @@ impl Proxy {
         let mut callee = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
         caller.set_nodelay(true)?;
         callee.set_nodelay(true)?;
-        let sender = OnceLock::new();
+        let calling_member = OnceLock::new();
+        let outward = |bytes: &[u8]| {
+            if calling_member.get().is_none()
+                && let Some(port) = (self.sender_port)(bytes)
+                && let Some(member) = self.ports.iter().position(|&known| known == port)
+            {
+                calling_member.get_or_init(|| member);
+            }
+            (calling_member.get().copied(), Some(self.member))
+        };
+        let back = |_: &[u8]| (Some(self.member), calling_member.get().copied());
         let (from_caller, to_caller) = caller.split();
         let (from_callee, to_callee) = callee.split();
         tokio::select! {
-            ended = self.pump(from_caller, to_callee, &sender) => ended,
-            ended = self.pump(from_callee, to_caller, &sender) => ended,
+            ended = self.pump(from_caller, to_callee, outward) => ended,
+            ended = self.pump(from_callee, to_caller, back) => ended,
         }
     }
 
+    /// `ends` tells from which member some bytes are, and to which, as far as that is known.
     async fn pump(
         &self,
         mut from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,
-        sender: &OnceLock<usize>,
+        ends: impl Fn(&[u8]) -> (Option<usize>, Option<usize>),
     ) -> io::Result<()> {
         let mut isolated = self.isolated.clone();
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let count = from.read(&mut buffer).await?;
             let bytes = &buffer[..count];
-            let learn = || Some(*self.sender_of(bytes).map(|it| sender.get_or_init(|| it))?);
-            let known = sender.get().copied().or_else(learn);
-            let passes =
-                |cut: &Option<_>| cut.is_none() || ![known, Some(self.member)].contains(cut);
+            let (sender, receiver) = ends(bytes);
+            let passes = |now: &Option<Isolation>| now.is_none_or(|it| it.passes(sender, receiver));
             if isolated.wait_for(passes).await.is_err() || count == 0 {
                 return Ok(());
             }
             to.write_all(bytes).await?;
         }
-    }
-
-    fn sender_of(&self, request: &[u8]) -> Option<usize> {
-        let request = String::from_utf8_lossy(request).to_ascii_lowercase();
-        let url = request
-            .lines()
-            .find_map(|line| line.strip_prefix("x-peerurls: "))?;
-        self.urls.iter().position(|known| known == url)
     }
 }

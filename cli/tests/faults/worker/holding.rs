@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use fencelock::{Guard, Locks, MultiGuard, Result, Token, WriteGuard};
+use fencelock::{Error, ErrorKind, Guard, Locks, MultiGuard, Result, Run, Token, WriteGuard};
 use fencelock_conformance::history::{GuardId, Style};
+
+use crate::plan::AT_MOST_ONCE;
 
 pub(crate) enum Holding {
     One(Guard),
     Many(MultiGuard),
     Writing(WriteGuard),
+    Slot(Run),
 }
 
 impl Holding {
@@ -28,6 +31,14 @@ impl Holding {
             Style::Write | Style::Downgrade => {
                 return locks.write(name).timeout(wait).await.map(Self::Writing);
             }
+            Style::Once { slot } => {
+                let mut request = locks.once(name, slot).timeout(wait);
+                if name == AT_MOST_ONCE {
+                    request = request.at_most_once();
+                }
+                let run = request.await?.map(Self::Slot);
+                return run.ok_or_else(|| Error::new(ErrorKind::Busy, "the slot is done"));
+            }
             Style::Fair => locks.lock(name).fair(),
             Style::Read => locks.read(name),
             Style::Permits { permits, capacity } => {
@@ -42,6 +53,7 @@ impl Holding {
     pub(super) fn tokens(&self) -> Vec<(String, Token)> {
         match self {
             Self::One(guard) => vec![(guard.name().to_owned(), guard.token())],
+            Self::Slot(run) => vec![(run.name().to_owned(), run.token())],
             Self::Many(guard) => (guard.tokens())
                 .map(|(name, token)| (name.to_owned(), token))
                 .collect(),
@@ -53,6 +65,7 @@ impl Holding {
         match self {
             Self::One(guard) => guard.is_held(),
             Self::Many(guard) => guard.is_held(),
+            Self::Slot(run) => run.is_held(),
             Self::Writing(guard) => guard.is_held(),
         }
     }
@@ -69,6 +82,7 @@ impl Holding {
         match self {
             Self::One(guard) => guard.unlock().await,
             Self::Many(guard) => guard.unlock().await,
+            Self::Slot(run) => run.unlock().await,
             Self::Writing(guard) => guard.unlock().await,
         }
     }

@@ -11,6 +11,8 @@ use crate::schedule::Aim;
 use crate::workers::{Target, Workers};
 
 const POLL: Duration = Duration::from_millis(5);
+/// Forward or back. S3 refuses a request whose date is 15 minutes off.
+const LONGEST_STEP: Duration = Duration::from_secs(600);
 
 /// A fault that has yet to heal.
 struct ActiveFault {
@@ -74,6 +76,19 @@ impl Workers<'_> {
                 self.proxy(holder)?.stall();
                 (wait_limit, true)
             }
+            FaultKind::HoldRequests => {
+                self.proxy(holder)?.stall_requests();
+                (wait_limit, true)
+            }
+            FaultKind::HoldReplies => {
+                self.proxy(holder)?.stall_replies();
+                (wait_limit, true)
+            }
+            FaultKind::StepClock => {
+                let seconds = (severity - 0.5) * 2.0 * LONGEST_STEP.as_secs_f64();
+                self.processes[holder].tell(&ToWorker::SetClock(seconds as i64));
+                (ttl, false)
+            }
             FaultKind::Delay => {
                 let delay = ttl.mul_f64(0.02 + 0.4 * severity);
                 self.proxy(holder)?.delay(delay);
@@ -126,6 +141,7 @@ impl Workers<'_> {
             self.journal.record(Event::Healed { fault });
             match active_fault.kind {
                 FaultKind::FreezeClient => self.processes[holder].thaw()?,
+                FaultKind::StepClock => self.processes[holder].tell(&ToWorker::SetClock(0)),
                 _ => self.proxy(holder)?.heal(),
             }
         }

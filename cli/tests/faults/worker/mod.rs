@@ -1,9 +1,13 @@
-//! A worker process: one client, a few tasks that lock at random, an observer, and the tasks that
-//! the runner assigns.
+//! A worker process: one client, a few tasks that lock at random, one for each common job, an
+//! observer, and the tasks that the runner assigns.
 
+mod child;
+mod fence;
 mod holding;
+mod jobs;
 mod runner;
 mod turn;
+mod wall_clock;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,17 +16,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use fencelock::{Config, ErrorKind, Locks};
+use fencelock::{Config, Locks};
 use fencelock_conformance::history::{Event, Style};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+pub(crate) use self::fence::{FENCED_ITEMS_SQL, FENCED_TABLES_SQL};
 pub(crate) use self::holding::Holding;
 use self::runner::{Runner, give_up, record, say};
 use self::turn::{Request, Turn};
 use crate::plan::Bug;
 use crate::plan::{ALL_NAMES, BATCH, ELECTION, NAMES, WHOLE, draw_style, name, name_for};
-use crate::protocol::{Assignment, FromWorker, WORKER_SETUP, WorkerSetup};
+use crate::protocol::{Assignment, CHILD_SETUP, FromWorker, WORKER_SETUP, WorkerSetup};
 
 /// For the mutexes. One more takes the other kinds of lock.
 const TASKS: usize = 3;
@@ -37,29 +42,41 @@ struct Worker {
     locks: Locks,
     runner: Arc<Runner>,
     next_guard: AtomicU64,
+    paused_assignments: AtomicU64,
 }
 
-/// Runs a worker, if this process was started as one. Call it first in `main`.
+/// Runs a worker or a command's child, if this process was started as one. Call it first in `main`.
 pub(crate) fn work_if_asked() -> Option<ExitCode> {
-    let setup = std::env::var(WORKER_SETUP).ok()?;
+    match (std::env::var(WORKER_SETUP), std::env::var(CHILD_SETUP)) {
+        (Ok(setup), _) => Some(run(async { work(serde_json::from_str(&setup)?).await })),
+        (_, Ok(setup)) => Some(run(async {
+            child::work(serde_json::from_str(&setup)?).await
+        })),
+        _ => None,
+    }
+}
+
+fn run(work: impl Future<Output = Result<()>>) -> ExitCode {
     // A panic in one of the client's background tasks must fail the run too.
     std::panic::set_hook(Box::new(|panic| give_up(panic)));
-    let run = || -> Result<()> {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build()?;
-        runtime.block_on(work(serde_json::from_str(&setup)?))
-    };
-    Some(run().map_or_else(
-        |error| give_up(format!("{error:#}")),
-        |()| ExitCode::SUCCESS,
-    ))
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    match runtime
+        .unwrap_or_else(|error| give_up(error))
+        .block_on(work)
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => give_up(format!("{error:#}")),
+    }
 }
 
 async fn work(setup: WorkerSetup) -> Result<()> {
-    let (runner, mut assignments) = Runner::listen();
+    let (runner, mut assignments) = Runner::listen(setup.refusals_until);
     let worker = Arc::new(Worker {
-        locks: connect(&setup).await?,
+        locks: connect(&setup, &runner).await?,
         next_guard: AtomicU64::new(setup.process * 1_000_000_000),
+        paused_assignments: AtomicU64::new(0),
         setup,
         runner,
     });
@@ -71,6 +88,15 @@ async fn work(setup: WorkerSetup) -> Result<()> {
     tasks.spawn(Arc::clone(&worker).lock_at_random(seeds.fork(), Worker::draw_others));
     tokio::spawn(Arc::clone(&worker).observe());
     tasks.spawn(Arc::clone(&worker).take_batches(seeds.fork()));
+    tasks.spawn(Arc::clone(&worker).lock_at_random(seeds.fork(), Worker::draw_slot));
+    tasks.spawn(Arc::clone(&worker).lead(seeds.fork()));
+    if worker.locks.guarantees().detaches {
+        tasks.spawn(Arc::clone(&worker).detach_locks(seeds.fork()));
+        tasks.spawn(Arc::clone(&worker).resume_tickets(seeds.fork()));
+    }
+    if !worker.setup.database_ports.is_empty() {
+        tasks.spawn(Arc::clone(&worker).fence_transactions(seeds.fork()));
+    }
     while let Some(assignment) = assignments.recv().await {
         tasks.spawn(Arc::clone(&worker).run_assignment(assignment));
     }
@@ -83,7 +109,7 @@ async fn work(setup: WorkerSetup) -> Result<()> {
     std::future::pending().await
 }
 
-async fn connect(setup: &WorkerSetup) -> Result<Locks> {
+async fn connect(setup: &WorkerSetup, runner: &Runner) -> Result<Locks> {
     let is_skewed = setup.bug == Some(Bug::SkewedTokens) && setup.worker == 0;
     let config = Config::from_url(&setup.url)?.with_ttl(setup.ttl);
     let config = config.with_settings(|settings| {
@@ -92,10 +118,8 @@ async fn connect(setup: &WorkerSetup) -> Result<Locks> {
     });
     loop {
         match config.connect().await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                let worker = setup.worker;
-                let error = error.to_string();
-                record(Event::Failed { worker, error });
+            Err(error) if runner.expects(&error) => {
+                runner.note(setup.worker, &error);
                 sleep(RETRY).await;
             }
             connected => return Ok(connected?),

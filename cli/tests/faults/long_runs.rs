@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use crate::deployment::Store;
 use crate::plan::Plan;
 use crate::report::TABLE_HEAD;
 use crate::run::run;
+use crate::store::Store;
 
 /// Runs workers on real servers under a seeded schedule of faults, and judges what they recorded
 #[derive(Parser)]
@@ -27,7 +27,7 @@ struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// The fewest faults for each store
-    #[arg(long, value_name = "N", default_value = "200")]
+    #[arg(long, value_name = "N", default_value = "500")]
     faults: NonZeroUsize,
     /// The fewest acquisitions for each store
     #[arg(long, value_name = "N", default_value = "50000")]

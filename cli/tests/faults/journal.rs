@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use fencelock_conformance::history::{Entry, Event, GuardId, Nanos, Style};
 
-use crate::plan::{SEMAPHORE, WORKERS, contended_names};
+use crate::job_counts::JobCounts;
+use crate::plan::{FENCED, SEMAPHORE, WORKERS, contended_names};
 use crate::protocol::{FromWorker, ToWorker, now};
 use crate::resource::Resource;
 
@@ -25,7 +26,13 @@ pub(crate) struct Facts {
     pub(crate) idle: HashSet<usize>,
     /// Why the run cannot go on.
     pub(crate) broken: Option<String>,
-    granted: HashMap<GuardId, Nanos>,
+    /// As in [`ToWorker::RefusalsUntil`].
+    pub(crate) refusals_until: Nanos,
+    /// Whether a killed client's locks are free at once, and not only after `ttl`.
+    pub(crate) frees_at_once: bool,
+    pub(crate) is_finishing: bool,
+    pub(crate) jobs: JobCounts,
+    granted: HashMap<GuardId, (Nanos, Style)>,
     /// When the newest guard with an acknowledged write was granted, by worker and by name. For the
     /// semaphore, any valid guard counts.
     worked: [Nanos; WORKERS],
@@ -35,7 +42,7 @@ pub(crate) struct Facts {
 }
 
 impl Journal {
-    pub(crate) fn new(resource: Resource) -> Self {
+    pub(crate) fn new(resource: Resource, frees_at_once: bool) -> Self {
         Self(Mutex::new(Facts {
             history: Vec::new(),
             resource,
@@ -43,6 +50,10 @@ impl Journal {
             reached: HashMap::new(),
             idle: HashSet::new(),
             broken: None,
+            refusals_until: 0,
+            frees_at_once,
+            is_finishing: false,
+            jobs: JobCounts::default(),
             granted: HashMap::new(),
             worked: [0; WORKERS],
             written: HashMap::new(),
@@ -107,7 +118,8 @@ impl Facts {
                 guard, held, style, ..
             } => {
                 self.acquisitions += usize::from(*held);
-                self.granted.insert(*guard, entry.at);
+                self.granted.insert(*guard, (entry.at, *style));
+                self.jobs.resumes += usize::from(matches!(style, Style::Resumed { .. }));
                 if *held && matches!(style, Style::Permits { .. }) {
                     self.note_work(SEMAPHORE, entry.at);
                 }
@@ -118,10 +130,17 @@ impl Facts {
                 name,
                 accepted: true,
             } => {
-                let granted = self.granted.get(guard).copied().unwrap_or_default();
+                let Some(&(granted, style)) = self.granted.get(guard) else {
+                    return;
+                };
                 self.note_work(name, granted);
-                self.worked[worker] = granted.max(self.worked[worker]);
+                self.jobs.count_write(style);
+                if style != Style::Command {
+                    self.worked[worker] = granted.max(self.worked[worker]);
+                }
             }
+            Event::Answered { name, .. } if name == FENCED => self.jobs.fences_refused += 1,
+            Event::SlotDone { .. } => self.jobs.slots += 1,
             _ => {}
         }
     }

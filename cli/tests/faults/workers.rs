@@ -1,5 +1,6 @@
 //! All the workers of a run: starting them, pacing them, having them take locks, and their proxies.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,10 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use fencelock_conformance::FaultProxy;
 use fencelock_conformance::history::{Event, FaultKind, GuardId, Nanos, Style};
+use fencelock_testbed::Kind;
 use tokio::runtime::Runtime;
 
+use crate::deployment::Deployment;
 use crate::journal::{Facts, Journal};
 use crate::plan::{BATCH, Plan, WORKERS};
 use crate::protocol::{Assignment, ToWorker, WorkerSetup, now};
@@ -29,6 +32,10 @@ pub(crate) struct Workers<'a> {
     /// One for each worker, or none.
     proxies: Vec<(FaultProxy, Runtime)>,
     pub(crate) url: String,
+    /// For the workers that start from now on.
+    pub(crate) mirror: Option<String>,
+    ticket_file: PathBuf,
+    database_ports: Vec<u16>,
     seeds: Rng,
     rest: Duration,
     /// How many processes have been started.
@@ -60,16 +67,24 @@ impl<'a> Workers<'a> {
         plan: &'a Plan,
         ttl: Duration,
         journal: Arc<Journal>,
-        url: String,
+        deployment: &Deployment,
         proxies: Vec<(FaultProxy, Runtime)>,
     ) -> Self {
+        let is_postgres = plan.store.server_kind() == Some(Kind::Postgres);
         Self {
             plan,
             ttl,
             journal,
             processes: Vec::new(),
             proxies,
-            url,
+            url: deployment.url(),
+            mirror: None,
+            ticket_file: deployment.file("ticket"),
+            database_ports: if is_postgres {
+                deployment.ports()
+            } else {
+                Vec::new()
+            },
             seeds: Rng::with_seed(plan.seed).fork(),
             rest: LONGEST_REST,
             started: 0,
@@ -87,6 +102,10 @@ impl<'a> Workers<'a> {
             url = url.replacen(&direct.join(","), &proxies.join(","), 1);
             ensure!(url != self.url, "cannot put a proxy into the store's URL");
         }
+        if let Some(mirror) = &self.mirror {
+            let separator = if url.contains('?') { '&' } else { '?' };
+            url += &format!("{separator}mirror={mirror}");
+        }
         self.started += 1;
         let setup = WorkerSetup {
             rest: self.plan.store.rest(),
@@ -96,6 +115,9 @@ impl<'a> Workers<'a> {
             ttl: self.plan.ttl,
             seed: self.seeds.u64(..),
             bug: self.plan.bug,
+            ticket_file: self.ticket_file.clone(),
+            database_ports: self.database_ports.clone(),
+            refusals_until: self.journal.facts().refusals_until,
         };
         let process = WorkerProcess::start(&setup, &self.journal)?;
         process.tell(&ToWorker::Rest(self.rest));
@@ -111,6 +133,22 @@ impl<'a> Workers<'a> {
         self.processes
             .iter()
             .for_each(|worker| worker.tell(message));
+    }
+
+    /// Lets the store refuse the workers during `fault`, and for as long as a request may then last.
+    pub(crate) fn despite_refusals<T>(
+        &mut self,
+        fault: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.allow_refusals_until(Nanos::MAX);
+        let outcome = fault(self);
+        self.allow_refusals_until(now() + Nanos::try_from(self.ttl.as_nanos() * 2)?);
+        outcome
+    }
+
+    fn allow_refusals_until(&self, time: Nanos) {
+        self.journal.facts().refusals_until = time;
+        self.tell_all(&ToWorker::RefusalsUntil(time));
     }
 
     pub(crate) fn pace(&mut self, due: usize) {

@@ -12,7 +12,7 @@ use crate::plan::{NAMES, WHOLE, WORKERS, draw_style};
 const AT_ONCE: usize = WORKERS / 2;
 
 /// For each fault of every kind on the servers, which take far longer.
-const CLIENT_FAULTS: usize = 18;
+const CLIENT_FAULTS: usize = 36;
 
 pub(crate) enum Round {
     /// Faults on different workers, together.
@@ -59,7 +59,7 @@ impl fmt::Display for Round {
 
 /// Endless, unless the plan has no kind of fault.
 pub(crate) fn rounds(plan: &Plan) -> impl Iterator<Item = Round> + use<> {
-    use FaultKind::{Delay, DropReplies, FreezeClient, KillClient, Partition, Reset};
+    use FaultKind::*;
     let on_client = [
         KillClient,
         FreezeClient,
@@ -67,6 +67,9 @@ pub(crate) fn rounds(plan: &Plan) -> impl Iterator<Item = Round> + use<> {
         Delay,
         DropReplies,
         Reset,
+        HoldRequests,
+        HoldReplies,
+        StepClock,
     ];
     let kinds = plan.kinds.iter().copied();
     let (clients, servers): (Vec<_>, Vec<_>) = kinds.partition(|kind| on_client.contains(kind));

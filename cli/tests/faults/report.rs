@@ -8,9 +8,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fencelock_conformance::history::{Entry, Event, Expectations, Rule, Verdict, Violation};
+use fencelock_conformance::history::{self, Entry, Event, Expectations, Rule, Verdict, Violation};
 
+use crate::job_counts::JobCounts;
 use crate::plan::Plan;
+use crate::porcupine::{self, Opinion};
 use crate::protocol::send;
 
 pub(crate) const TABLE_HEAD: &str = "\
@@ -24,12 +26,15 @@ const AROUND: usize = 8;
 pub(crate) struct Report {
     /// What the checker found.
     pub(crate) verdict: Verdict,
+    /// What Porcupine found, if it is installed.
+    pub(crate) second_opinion: Option<Opinion>,
     /// Why the run stopped early, if it did.
     pub(crate) stopped: Option<anyhow::Error>,
     /// Where the history is, if the run failed.
     pub(crate) file: Option<PathBuf>,
     plan: Plan,
     expectations: Expectations,
+    jobs: JobCounts,
     took: Duration,
     excerpts: String,
 }
@@ -38,13 +43,15 @@ impl Report {
     pub(crate) fn new(
         plan: &Plan,
         expectations: Expectations,
-        verdict: Verdict,
+        jobs: JobCounts,
         stopped: Option<anyhow::Error>,
         mut history: Vec<Entry>,
         took: Duration,
     ) -> Result<Self> {
         let mut report = Self {
-            verdict,
+            verdict: history::check(&history, &expectations),
+            second_opinion: porcupine::judge(&history, &expectations)?,
+            jobs,
             stopped,
             file: None,
             plan: plan.clone(),
@@ -76,7 +83,9 @@ impl Report {
 
     /// Whether the run came to its end without a violation.
     pub(crate) fn passed(&self) -> bool {
-        self.verdict.violations.is_empty() && self.stopped.is_none()
+        self.verdict.violations.is_empty()
+            && self.stopped.is_none()
+            && self.second_opinion.as_ref().is_none_or(Opinion::accepts)
     }
 
     /// One row of a Markdown table for each kind of fault.
@@ -114,7 +123,7 @@ impl fmt::Display for Report {
         let faults: usize = verdict.outcomes.values().map(|it| it.struck).sum();
         write!(
             f,
-            "{}: {} with seed {} and ttl {:?}, in {} s: {faults} faults, {} acquisitions, \
+            "{}: {} with seed {} and ttl {:?}, in {} s: {faults} faults, {} acquisitions ({} contended), \
              {} writes acknowledged, {} rejected, {} unknown outcomes, {} violations",
             plan.store,
             if self.passed() { "passed" } else { "FAILED" },
@@ -122,11 +131,17 @@ impl fmt::Display for Report {
             self.expectations.ttl,
             self.took.as_secs(),
             verdict.acquisitions,
+            verdict.contended,
             verdict.acknowledged,
             verdict.rejected,
             verdict.unknown,
             verdict.violations.len(),
         )?;
+        write!(f, "\n  {}", self.jobs)?;
+        match &self.second_opinion {
+            Some(opinion) => write!(f, "\n  {opinion}")?,
+            None => write!(f, "\n  Porcupine was not asked, since it is not installed")?,
+        }
         if let Some(cause) = &self.stopped {
             write!(f, "\nIt stopped early: {cause:#}")?;
         }

@@ -1,19 +1,19 @@
 //! One turn of work: lock, read, pause, write back, release. A shared holder only pauses.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fencelock::{Error, ErrorKind, Token};
-use fencelock_conformance::history::{Entry, Event, GuardId, Release, Style};
+use fencelock::{Error, ErrorKind};
+use fencelock_conformance::history::{Entry, Event, GuardId, Nanos, Release, Style};
 use tokio::time::sleep;
 
-use super::runner::{give_up, record, say};
+use super::runner::{give_up, record, record_grant, say};
 use super::{Holding, Worker};
 use crate::plan::Bug;
 use crate::protocol::{Assignment, FromWorker, now};
-use crate::resource::{Access, Snapshot};
 
 /// How often a paused holder looks at its guard. An overlap shorter than this can go unseen.
-const CHECK_INTERVAL: Duration = Duration::from_millis(5);
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
 pub(super) struct Request {
     pub(super) style: Style,
@@ -34,50 +34,67 @@ pub(super) enum Turn {
     Failed,
 }
 
-fn answered(Access { guard, name, .. }: Access, accepted: bool) {
-    record(Event::Answered {
-        guard,
-        name,
-        accepted,
-    });
-}
-
 impl Worker {
-    pub(super) async fn turn(&self, request: &Request) -> Turn {
+    /// Takes a lock, and records the grant.
+    pub(super) async fn begin(&self, request: &Request) -> Result<(GuardId, Holding), Turn> {
         let guard = self.new_guard_id();
-        let style = request.style;
-        let taking = Holding::take(&self.locks, style, &request.names, request.wait, guard);
-        let mut holding = match taking.await {
-            Ok(holding) => holding,
-            Err(error) if error.kind() == ErrorKind::Busy => return Turn::Busy,
+        let asked = now();
+        let taking = Holding::take(
+            &self.locks,
+            request.style,
+            &request.names,
+            request.wait,
+            guard,
+        );
+        match taking.await {
+            Ok(holding) => {
+                self.record_holding(guard, request.style, asked, &holding);
+                Ok((guard, holding))
+            }
+            Err(error) if error.kind() == ErrorKind::Busy => Err(Turn::Busy),
             Err(error) => {
                 self.note(&error);
-                return Turn::Failed;
+                Err(Turn::Failed)
             }
-        };
-        let tokens = holding.tokens();
+        }
+    }
+
+    pub(super) fn record_holding(
+        &self,
+        guard: GuardId,
+        style: Style,
+        asked: Nanos,
+        holding: &Holding,
+    ) {
         let at = now();
-        let held = self.is_held(&holding);
         let event = Event::Granted {
             guard,
             worker: self.setup.worker,
             style,
-            tokens: tokens.clone(),
-            held,
+            tokens: holding.tokens(),
+            held: self.is_held(holding),
         };
-        say(&FromWorker::Record(Entry { at, event }));
+        record_grant(guard, asked, at, event);
+    }
+
+    pub(super) async fn turn(&self, request: &Request) -> Turn {
+        let (guard, mut holding) = match self.begin(request).await {
+            Ok(granted) => granted,
+            Err(turn) => return turn,
+        };
+        let style = request.style;
+        let mut worked = self.is_held(&holding);
         if style == Style::Reentrant {
             self.reenter(guard, &mut holding).await;
         }
 
-        let mut worked = held;
         if !style.is_shared() {
-            let sets = self.read(guard, tokens).await;
+            let sets = self.runner.read(guard, holding.tokens()).await;
             worked = !sets.is_empty();
             if style != Style::Downgrade {
                 self.pause(request, worked, guard, &holding).await;
             }
-            self.write(guard, sets).await;
+            self.runner.write(guard, sets).await;
         }
         if style == Style::Downgrade {
             self.glance(guard, &holding);
@@ -102,36 +119,8 @@ impl Worker {
         {
             say(&FromWorker::Reached(assignment.number, guard));
         }
-        let outcome = self.release(holding, request.unlocks).await;
-        record(Event::Released { guard, outcome });
+        self.release(guard, holding, request.unlocks).await;
         if worked { Turn::Worked } else { Turn::Failed }
-    }
-
-    /// Stamps and reads each set, and returns those that accepted the token.
-    async fn read(&self, guard: GuardId, tokens: Vec<(String, Token)>) -> Vec<(Access, Snapshot)> {
-        let mut sets = Vec::new();
-        for (name, token) in tokens {
-            let access = Access { guard, name, token };
-            match self
-                .runner
-                .ask(guard, &FromWorker::Read(access.clone()))
-                .await
-            {
-                Some(set) => sets.push((access, set)),
-                None => answered(access, false),
-            }
-        }
-        sets
-    }
-
-    /// It writes even if the guard is lost, as does a process that was paused after its check.
-    async fn write(&self, guard: GuardId, sets: Vec<(Access, Snapshot)>) {
-        for (access, set) in sets {
-            let name = access.name.clone();
-            record(Event::Writing { guard, name });
-            let write = FromWorker::Write(access.clone(), set);
-            answered(access, self.runner.ask(guard, &write).await.is_some());
-        }
     }
 
     async fn pause(&self, request: &Request, works: bool, guard: GuardId, holding: &Holding) {
@@ -139,8 +128,25 @@ impl Worker {
             Some(assignment) if assignment.pauses && works => {
                 self.linger(assignment, guard, holding).await
             }
+            _ if matches!(request.style, Style::Once { .. }) => {
+                self.stay(request.pause, guard, holding).await;
+            }
             _ => sleep(request.pause).await,
         }
+    }
+
+    /// Pauses for this long, and then while a fault is aimed at this worker.
+    pub(super) async fn stay(&self, pause: Duration, guard: GuardId, holding: &Holding) {
+        sleep(pause).await;
+        while self.is_aimed_at() {
+            self.glance(guard, holding);
+            sleep(CHECK_INTERVAL * 2).await;
+        }
+        self.glance(guard, holding);
+    }
+
+    pub(super) fn is_aimed_at(&self) -> bool {
+        self.paused_assignments.load(Relaxed) > 0
     }
 
     /// Swaps the guard for an inner one, which must keep the lock when the outer one goes.
@@ -159,10 +165,12 @@ impl Worker {
     async fn linger(&self, assignment: Assignment, guard: GuardId, holding: &Holding) {
         let before = self.runner.resumes();
         say(&FromWorker::Reached(assignment.number, guard));
+        self.paused_assignments.fetch_add(1, Relaxed);
         while self.runner.resumes() == before {
             sleep(CHECK_INTERVAL).await;
             self.glance(guard, holding);
         }
+        self.paused_assignments.fetch_sub(1, Relaxed);
     }
 
     fn glance(&self, guard: GuardId, holding: &Holding) {
@@ -177,26 +185,26 @@ impl Worker {
         self.setup.bug == Some(Bug::AlwaysHeld) || holding.is_held()
     }
 
-    async fn release(&self, holding: Holding, unlocks: bool) -> Release {
-        if !unlocks {
-            return Release::Dropped;
+    pub(super) async fn release(&self, guard: GuardId, holding: Holding, unlocks: bool) {
+        let mut outcome = Release::Dropped;
+        if unlocks {
+            if let Holding::Slot(run) = &holding {
+                match run.record().await {
+                    Ok(()) => record(Event::SlotDone { guard }),
+                    Err(error) => self.note(&error),
+                }
+            }
+            outcome = match holding.unlock().await {
+                Ok(()) => Release::Confirmed,
+                Err(error) if error.kind() == ErrorKind::Lost => Release::Lost,
+                Err(error) if self.runner.expects(&error) => Release::Unknown,
+                Err(error) => give_up(error),
+            };
         }
-        match holding.unlock().await {
-            Ok(()) => Release::Confirmed,
-            Err(error) if error.kind() == ErrorKind::Lost => Release::Lost,
-            Err(error) if error.kind() == ErrorKind::Unavailable => Release::Unknown,
-            Err(error) => give_up(error),
-        }
+        record(Event::Released { guard, outcome });
     }
 
-    /// No fault accounts for any other kind of error.
     pub(super) fn note(&self, error: &Error) {
-        match error.kind() {
-            ErrorKind::Unavailable | ErrorKind::Lost => record(Event::Failed {
-                worker: self.setup.worker,
-                error: error.to_string(),
-            }),
-            _ => give_up(error),
-        }
+        self.runner.note(self.setup.worker, error);
     }
 }

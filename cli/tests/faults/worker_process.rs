@@ -12,7 +12,9 @@ use anyhow::{Context, Result};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
+use crate::commands::Commands;
 use crate::journal::Journal;
+use crate::plan::COMMAND_WORKERS;
 use crate::protocol::{ToWorker, WORKER_SETUP, WorkerSetup, send};
 
 /// Dropping it kills the process.
@@ -20,6 +22,8 @@ pub(crate) struct WorkerProcess {
     child: Child,
     input: Arc<Input>,
     listener: Option<JoinHandle<()>>,
+    /// Whatever kills or freezes the worker does the same to its `fencelock run`.
+    commands: Option<Commands>,
 }
 
 struct Input {
@@ -52,6 +56,7 @@ impl WorkerProcess {
             is_killed: AtomicBool::new(false),
         });
         let worker = setup.worker;
+        let commands = (worker < COMMAND_WORKERS).then(|| Commands::start(setup, journal));
         let journal = Arc::clone(journal);
         let back = Arc::clone(&input);
         let listener = std::thread::spawn(move || {
@@ -73,6 +78,7 @@ impl WorkerProcess {
             child,
             input,
             listener: Some(listener),
+            commands,
         })
     }
 
@@ -84,6 +90,7 @@ impl WorkerProcess {
     pub(crate) fn kill(&mut self) {
         self.input.is_killed.store(true, SeqCst);
         let _ = self.child.kill();
+        self.commands = None;
         let _ = self.child.wait();
         if let Some(listener) = self.listener.take() {
             let _ = listener.join();
@@ -93,13 +100,25 @@ impl WorkerProcess {
     pub(crate) fn freeze(&self) -> Result<()> {
         let pid = Pid::from_child(&self.child);
         kill_process(pid, Signal::STOP)?;
+        self.signal_command(Signal::STOP);
         let events = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         retry_on_intr(|| waitid(WaitId::Pid(pid), events))?;
         Ok(())
     }
 
     pub(crate) fn thaw(&self) -> Result<()> {
+        self.signal_command(Signal::CONT);
         Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
+    }
+
+    fn signal_command(&self, signal: Signal) {
+        if let Some(commands) = &self.commands {
+            commands.signal(signal);
+        }
+    }
+
+    pub(crate) fn has_running_command(&self) -> bool {
+        self.commands.as_ref().is_some_and(|it| !it.has_finished())
     }
 }
 
@@ -109,10 +128,10 @@ impl Drop for WorkerProcess {
     }
 }
 
-fn this_program() -> Result<PathBuf> {
+pub(crate) fn this_program() -> Result<PathBuf> {
     if cfg!(target_os = "linux") {
         // This still works when a build has replaced the file during a long run.
-        return Ok("/proc/self/exe".into());
+        return Ok(format!("/proc/{}/exe", std::process::id()).into());
     }
     Ok(std::env::current_exe()?)
 }

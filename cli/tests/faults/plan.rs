@@ -7,7 +7,7 @@ use fastrand::Rng;
 use fencelock_conformance::history::{FaultKind, Style};
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::Store;
+use crate::store::Store;
 
 pub(crate) const WORKERS: usize = 6;
 
@@ -31,6 +31,17 @@ pub(crate) fn name(number: usize) -> String {
 pub(crate) const READ_WRITE: &str = "read-write";
 pub(crate) const SEMAPHORE: &str = "semaphore";
 pub(crate) const ELECTION: &str = "election";
+
+/// One lock for each common job.
+pub(crate) const AT_LEAST_ONCE: &str = "at-least-once";
+pub(crate) const AT_MOST_ONCE: &str = "at-most-once";
+pub(crate) const TICKET: &str = "ticket";
+pub(crate) const LEAD: &str = "lead";
+pub(crate) const COMMAND: &str = "command";
+pub(crate) const FENCED: &str = "fenced";
+
+/// How many of the workers also have `fencelock run` at work, again and again.
+pub(crate) const COMMAND_WORKERS: usize = 2;
 
 pub(crate) const CAPACITY: u32 = 4;
 
@@ -121,7 +132,7 @@ impl Plan {
 /// A deliberate bug, which shows that a run can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Bug {
-    /// The resource ignores tokens.
+    /// The resource ignores tokens, and transactions leave out PostgreSQL's fence.
     NoTokenChecks,
     /// Guards never report their loss.
     AlwaysHeld,

@@ -3,6 +3,7 @@
 //! A line is written to the pipe whole and at once, so SIGKILL loses nothing that a worker has said.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fencelock_conformance::history::{Entry, GuardId, Nanos, Style};
@@ -26,6 +27,24 @@ pub(crate) struct WorkerSetup {
     pub(crate) rest: Duration,
     pub(crate) seed: u64,
     pub(crate) bug: Option<Bug>,
+    /// The file in which a worker offers a ticket to all.
+    pub(crate) ticket_file: PathBuf,
+    /// Where PostgreSQL is, if that is the store.
+    pub(crate) database_ports: Vec<u16>,
+    /// As in [`ToWorker::RefusalsUntil`].
+    pub(crate) refusals_until: Nanos,
+}
+
+/// The variable that makes a process the child of a `fencelock run`. It holds a [`ChildSetup`].
+pub(crate) const CHILD_SETUP: &str = "FENCELOCK_FAULTS_CHILD";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChildSetup {
+    pub(crate) worker: usize,
+    pub(crate) guard: GuardId,
+    pub(crate) asked: Nanos,
+    /// Between its read and its write.
+    pub(crate) pause: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +70,10 @@ pub(crate) enum ToWorker {
     Resume,
     /// How long to rest between batches, on average.
     Rest(Duration),
+    /// Make the wall clock wrong by so many seconds.
+    SetClock(i64),
+    /// Until then, a fault accounts for a refused login or a full store.
+    RefusalsUntil(Nanos),
     Finish,
 }
 

@@ -6,17 +6,23 @@
 //! workers. A program of its own would be built without the tests' features, and so compile every
 //! client a second time.
 
+mod admin;
 mod client_faults;
-mod command;
+mod commands;
 mod deployment;
+mod job_counts;
 mod journal;
+mod long_runs;
 mod plan;
+mod porcupine;
 mod protocol;
 mod report;
 mod resource;
 mod run;
 mod schedule;
 mod server_faults;
+mod store;
+mod switching;
 mod worker;
 mod worker_process;
 mod workers;
@@ -30,11 +36,10 @@ use fencelock_conformance::history::{Entry, FaultKind, Rule, Violation};
 use fencelock_conformance::trial;
 use libtest_mimic::Arguments;
 
-use crate::command::command;
-use crate::deployment::Store;
 use crate::plan::{Bug, Plan};
 use crate::report::Report;
 use crate::run::run;
+use crate::store::Store;
 use crate::worker::work_if_asked;
 
 /// One run for each of two cores. On a machine so starved that a round trip takes a good part of the
@@ -47,7 +52,7 @@ fn main() -> ExitCode {
     }
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|first| first == "--long") {
-        return command(arguments, &folder());
+        return long_runs::command(arguments, &folder());
     }
 
     let mut trials = Vec::new();
@@ -138,9 +143,15 @@ fn is_caught(bug: Bug, rule: Rule) -> Result<()> {
     let is_due = |found: &Violation| {
         found.rule == rule
             || bug == Bug::SkewedTokens && found.rule == Rule::NoLostWrite
+            || bug == Bug::SkewedTokens && found.rule == Rule::SlotsRunOnce
             || bug == Bug::AlwaysHeld && found.rule == Rule::Capacity
     };
     ensure!(report.verdict.violations.iter().all(is_due), "{report}");
+    if let Some(opinion) = &report.second_opinion {
+        // Its model has the locks and their tokens, but neither the sets nor the end of the run.
+        let is_in_the_model = matches!(bug, Bug::AlwaysHeld | Bug::SkewedTokens);
+        ensure!(opinion.illegal.is_empty() != is_in_the_model, "{report}");
+    }
     if bug == Bug::AlwaysHeld {
         for lock in ["\"set:", "\"read-write\"", "\"semaphore\"", "\"election\""] {
             let is_named = |found: &Violation| found.detail.contains(lock);
