@@ -75,3 +75,10 @@ fn invalid(cause: impl std::fmt::Display) -> Error {
     include_str!("../docs/configuration.md"),
 )]
 struct Manual;
+
+/// For the fuzzer and the property tests in `dev/fuzz`. It is no public API.
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub fn read_switch_record(line: &str) -> Result<()> {
+    switch::record::Record::parse(line).map(drop)
+}

@@ -45,3 +45,7 @@ mod wait_crowd;
 mod warnings;
 
 pub use self::store::EtcdStore;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

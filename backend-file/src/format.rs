@@ -86,7 +86,7 @@ fn fnv1a(text: &str) -> u64 {
     hash
 }
 
-fn last_line(body: &str) -> String {
+pub(crate) fn last_line(body: &str) -> String {
     format!("end {:016x}\n", fnv1a(body))
 }
 

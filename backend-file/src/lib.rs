@@ -73,3 +73,7 @@ mod worker;
 pub use self::unsupported::{FileStore, local_folder};
 #[cfg(unix)]
 pub use self::{local::local_folder, store::FileStore};
+
+#[cfg(all(unix, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;

@@ -16,3 +16,7 @@ pub use self::store::Leases;
 /// Locks in one namespace of a cluster. Its `connect` takes
 /// `k8s://NAMESPACE[?kubeconfig=FILE&context=NAME]`.
 pub type KubernetesStore = fencelock_kit::records::RecordStore<Leases>;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

@@ -46,3 +46,7 @@ mod error;
 mod spellings;
 
 pub use self::store::MySqlStore;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

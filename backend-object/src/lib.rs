@@ -18,3 +18,7 @@ pub use self::store::Bucket;
 /// Locks in one bucket. Its `connect` takes `s3://BUCKET[/PREFIX][?endpoint=URL]`, or the same with
 /// `gs://` or `az://`, and refuses a server that does not honour conditional writes.
 pub type ObjectStore = fencelock_kit::records::RecordStore<Bucket>;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

@@ -34,3 +34,7 @@ mod error;
 mod spellings;
 
 pub use self::store::PostgresStore;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

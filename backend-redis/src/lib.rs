@@ -35,3 +35,7 @@ mod format;
 mod spellings;
 
 pub use self::store::RedisStore;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

@@ -43,3 +43,7 @@ mod wait;
 mod warnings;
 
 pub use self::store::ZooKeeperStore;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;

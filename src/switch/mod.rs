@@ -20,7 +20,7 @@
 mod follower;
 mod plan;
 mod procedure;
-mod record;
+pub(crate) mod record;
 mod retry;
 mod source;
 mod tracker;

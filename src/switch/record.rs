@@ -36,7 +36,7 @@ impl State {
 
 /// It is stored as `1 STATE EPOCH ID OFFSET NEXT_OFFSET OTHER`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub(super) state: State,
     /// Higher for each later switch.
     pub(super) epoch: u64,
@@ -56,7 +56,7 @@ impl Record {
         line.as_deref().map(Self::parse).transpose()
     }
 
-    fn parse(line: &str) -> Result<Self> {
+    pub(crate) fn parse(line: &str) -> Result<Self> {
         let record = Self::from_fields(line).filter(|record| record.to_string() == line);
         record.ok_or_else(|| {
             let cause = "its record of a switch of stores is damaged, or from a later version";

@@ -15,6 +15,9 @@
 
 mod acquire;
 mod client;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod inspect;
 mod key;
 mod leases;

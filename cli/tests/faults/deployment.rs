@@ -106,10 +106,12 @@ impl Deployment {
         ports.try_for_each(|port| admin::set_full(kind, port, is_full))
     }
 
-    /// Redis does not replicate its settings.
     fn ports_to_configure(&self) -> Result<Vec<u16>> {
         match self.store.server_kind() {
+            // It does not replicate its settings.
             Some(Kind::Redis) => Ok(self.ports()),
+            // Any member will do, and a full cluster has no healthy leader to find.
+            Some(Kind::Etcd) => Ok(self.ports()[..1].to_vec()),
             _ => Ok(vec![self.leader_port()?]),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use fencelock_conformance::history::{Event, FaultKind};
-use fencelock_testbed::{Cut, Replicated};
+use fencelock_testbed::{Cut, Kind, Replicated};
 
 use crate::admin::move_slots;
 use crate::deployment::{Deployment, Servers};
@@ -73,7 +73,8 @@ impl Workers<'_> {
         self.watch(fault, &targets, self.ttl / 3)
     }
 
-    /// A server that ends for lack of room is started again, and that counts as a restart.
+    /// A server that ends for lack of room is started again, and that counts as a restart. So is
+    /// MySQL, which would try its binary log again only after a minute.
     fn fill_up(
         &mut self,
         deployment: &mut Deployment,
@@ -86,9 +87,13 @@ impl Workers<'_> {
                 workers.strike_while_held(FaultKind::FillUp, aims, || deployment.set_full(true))?;
             sleep(length);
             deployment.set_full(false)?;
+            let is_mysql = deployment.store.server_kind() == Some(Kind::MySql);
             if let Some(server) = deployment.only_server()
-                && server.has_ended()
+                && let has_ended = server.has_ended()
+                && (has_ended || is_mysql)
             {
+                let since = if has_ended { since } else { now() };
+                server.kill();
                 let fault = workers.struck(FaultKind::Restart, None, since, &[]);
                 server.restart()?;
                 workers.journal.record(Event::Healed { fault });

@@ -304,3 +304,6 @@ impl Outbox {
         self.candidates.push_back(first);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -14,11 +14,24 @@ const ON_NEWER_SERVERS: [(&str, &str); 2] = [("etcd", "etcd::"), ("zookeeper", "
 pub(crate) fn run(test_args: &[&str]) -> Result<ExitCode> {
     let servers = install::servers()?;
     let peers = install::peers()?;
-    let variables = [("FENCELOCK_PEERS", peers.folder.as_path())];
+    let release = install::release()?;
+    let mut variables = vec![("FENCELOCK_PEERS", peers.folder.as_path())];
+    variables.extend(
+        release
+            .as_deref()
+            .map(|folder| ("FENCELOCK_RELEASED", folder)),
+    );
 
     let mut code = test::cargo_test_on(
         &servers,
-        &["--test", "interop", "--"],
+        &[
+            "--no-fail-fast",
+            "--test",
+            "interop",
+            "--test",
+            "upgrade",
+            "--",
+        ],
         test_args,
         &variables,
     )?;

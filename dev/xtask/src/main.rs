@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod command;
+mod fuzz;
 mod install;
 mod interop;
 mod lint;
@@ -22,13 +23,16 @@ Usage: cargo xtask COMMAND
   test [-- ARGS]  install the servers and run every test; ARGS go to the test programs
   faults [ARGS]   install the servers and make the long fault runs; --help lists the ARGS
   interop [-- ARGS]
-                  build other libraries' lock clients, and test that they share locks with ours
+                  build other libraries' lock clients and our release, and test that they share
+                  locks with ours
   bench [ARGS]    measure fencelock beside other lock clients; --help lists the ARGS
+  fuzz SECONDS [PARSER...]
+                  run each parser under cargo-fuzz for so long
   model           check the record engine in its large model
   lint            rustfmt, clippy and rustdoc, with warnings denied
   api [--update]  compare the public API with its listings in api/, or rewrite them
   package         build and run a program from the packages and from a git URL, and install the command
-  prepare         only install the servers and build other libraries' clients
+  prepare         only install the servers and build those clients
   env             install the servers and print the variables that let `cargo test` start them,
                   for: eval \"$(cargo xtask env)\"";
 
@@ -52,9 +56,11 @@ fn run() -> Result<ExitCode> {
         ["interop"] => return interop::run(&[]),
         ["interop", "--", rest @ ..] => return interop::run(rest),
         ["bench", rest @ ..] => return bench::run(rest),
+        ["fuzz", seconds, names @ ..] => fuzz::run(seconds, names)?,
         ["model"] => test::model()?,
         ["prepare"] => install::servers()
             .and_then(|_| install::peers())
+            .and_then(|_| install::release())
             .map(drop)?,
         ["lint"] => lint::run()?,
         ["api"] => api::run(false)?,

@@ -4,13 +4,20 @@ use Style::{Campaign, Downgrade, Read, Write};
 
 use super::*;
 
-const fn permits(permits: u32) -> Style {
+pub(super) const fn permits(permits: u32) -> Style {
     let capacity = 4;
     Style::Permits { permits, capacity }
 }
 
 impl HistoryBuilder {
-    fn hold_as(&mut self, style: Style, worker: usize, token: u64, from: u64, to: u64) -> GuardId {
+    pub(super) fn hold_as(
+        &mut self,
+        style: Style,
+        worker: usize,
+        token: u64,
+        from: u64,
+        to: u64,
+    ) -> GuardId {
         let guard = self.grant(worker, token, from, style, true);
         if let Event::Granted { tokens, .. } = &mut self.entries[guard as usize].event {
             tokens[0].0 = match style {

@@ -1,5 +1,6 @@
 //! Hand-made histories, with times in milliseconds and a `ttl` of 800.
 
+mod edges;
 mod jobs;
 mod kinds;
 

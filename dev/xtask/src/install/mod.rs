@@ -5,7 +5,9 @@ mod cache;
 mod installer;
 mod launcher;
 mod peers;
+mod release;
 mod servers;
 
 pub(crate) use self::peers::peers;
+pub(crate) use self::release::release;
 pub(crate) use self::servers::{Servers, servers};

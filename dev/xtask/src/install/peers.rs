@@ -192,7 +192,7 @@ fn tool(program: &str, product: &str) -> Result<PathBuf> {
 }
 
 /// A cache entry's name that changes with the content of a file or folder, and not with its place.
-fn named_after(prefix: &str, source: &Path) -> Result<String> {
+pub(super) fn named_after(prefix: &str, source: &Path) -> Result<String> {
     let mut hasher = DefaultHasher::new();
     for file in files(source)? {
         let content = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
