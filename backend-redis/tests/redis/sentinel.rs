@@ -79,7 +79,7 @@ pub(crate) async fn grant_that_the_promoted_replica_missed_repeats_no_token(
     let careful = Client::at(with(&url, "wait_replicas=1")?, context.settings()).await?;
     let primary = Raw::at(group.port(0)).await?;
     primary
-        .run(&["ACL", "SETUSER", "default", "-psync", "-sync"])
+        .run(&["ACL", "SETUSER", "peer", "-psync", "-sync"])
         .await?;
     primary.run(&["CLIENT", "KILL", "TYPE", "replica"]).await?;
     let first = a.lock("x").await?;

@@ -37,6 +37,8 @@ impl Route {
             .await
             .remove(0)?;
         store.release(&[claim]).await.remove(0)?;
+        // An HTTP client pools a connection only just after its reply, and until then dials another.
+        sleep(millis(150)).await;
         Ok(Self {
             store,
             near_client,
