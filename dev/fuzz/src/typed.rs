@@ -17,7 +17,7 @@ fn assert_no_secret(outcome: &Result<impl Debug>, given: &str) {
 /// The input as it is, and with a password wherever a URL can have one.
 pub(crate) fn url(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).replace(SECRET, "");
-    read_url(&text);
+    let passes = read_url(&text);
     let Some((scheme, rest)) = text.split_once("://") else {
         return;
     };
@@ -29,7 +29,7 @@ pub(crate) fn url(bytes: &[u8]) {
         let at = if rest.contains('@') { "" } else { "@" };
         read_url(&format!("{scheme}://app:{SECRET}{at}{rest}"));
     }
-    if read_url(&text) {
+    if passes {
         let separator = if rest.contains('?') { '&' } else { '?' };
         read_url(&format!("{text}{separator}password={SECRET}"));
     }
