@@ -29,6 +29,8 @@ mod queue;
 mod races;
 mod renew;
 mod store;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::time::{Duration, SystemTime};
