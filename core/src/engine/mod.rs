@@ -47,6 +47,8 @@ mod pending;
 mod releases;
 mod requests;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tickets;
 mod time_limits;
 mod timing;

@@ -132,3 +132,28 @@ async fn ten_thousand_waiters_on_one_name_are_served_in_order() {
         assert!(!locks.status("a").await.unwrap().held);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiter_that_comes_after_a_failed_renewal_gets_no_hand_over_either() {
+    let (spy, locks) = SpyStore::client();
+    spy.set(Call::Renew, Behaviour::Fail);
+    sleep(locks.ttl() / 4 - ms(2)).await;
+    let guard = locks.lock("a").await.unwrap();
+    sleep(ms(5)).await;
+    let next = pass_through(locks.lock("a"));
+    settle().await;
+    drop(guard);
+    assert_eq!(hand_overs(next.await.unwrap()), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_has_the_token_of_the_task_that_the_lock_was_handed_to() {
+    let (_, locks) = SpyStore::client();
+    let guard = locks.lock("a").await.unwrap();
+    let next = tokio::spawn(locks.lock("a"));
+    settle().await;
+    drop(guard);
+    let next = next.await.unwrap().unwrap();
+    assert_eq!(hand_overs(next.token()), 1);
+    assert_eq!(locks.status("a").await.unwrap().token, Some(next.token()));
+}

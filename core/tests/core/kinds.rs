@@ -117,3 +117,12 @@ async fn waiter_believes_a_disagreement_only_the_second_time() {
     assert_eq!(kind(waiter.await.unwrap()), None);
     assert_eq!(spy.count(Call::Wait), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn store_that_keeps_only_mutexes_is_not_asked_for_another_kind() {
+    let (spy, locks) = SpyStore::client();
+    spy.all_kinds.set(false).unwrap();
+    assert_eq!(kind(locks.read("a").await), Some(Unsupported));
+    assert_eq!(kind(locks.lock("a").await), None);
+    assert_eq!(spy.count(Call::Acquire), 1);
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencelock_core::ErrorKind::{Busy, InvalidConfig, LimitExceeded, Lost};
+use fencelock_core::ErrorKind::{Busy, Denied, InvalidConfig, LimitExceeded, Lost};
 use fencelock_core::store::Settings;
 use fencelock_core::{Locks, MemoryStore};
 use futures_util::future::try_join_all;
@@ -123,4 +123,12 @@ async fn one_slow_round_of_renewals_refuses_nothing() {
     sleep(TTL / 2 + ms(1100)).await;
     assert_eq!(spy.count(Call::Renew), 2, "one is answered, and one is not");
     assert!(locks.lock("more").await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn read_only_client_looks_and_changes_nothing() {
+    let locks = client(|settings| settings.read_only = true);
+    assert_eq!(kind(locks.status("a").await), None);
+    assert_eq!(kind(locks.lock("a").await), Some(Denied));
+    assert_eq!(kind(locks.force_unlock("a").await), Some(Denied));
 }

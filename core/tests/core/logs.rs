@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, Once};
 
 use fencelock_core::store::{Name, Settings};
-use fencelock_core::{Locks, MemoryStore, Store};
+use fencelock_core::{ErrorKind, Locks, MemoryStore, Store};
 use tokio::time::sleep;
 
-use crate::spy::{TTL, ms, settle};
+use crate::spy::{Behaviour, Call, SpyStore, TTL, ms, settle};
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
@@ -132,4 +132,19 @@ async fn outage_is_logged_once_and_so_is_its_end() {
     sleep(TTL).await;
     let steps = ["granted", "not answer", "renewal failed", "reconnected"];
     assert_logged(name, &steps);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_downgrade_is_a_warning_and_is_not_repeated() {
+    let name = "stays-written";
+    assert!(warnings(name).is_empty());
+    let (spy, locks) = SpyStore::client();
+    spy.set(Call::Downgrade, Behaviour::Refuse(ErrorKind::Denied));
+    let outer = locks.write(name).await.unwrap();
+    let _reader = outer.owner().read(name).await.unwrap();
+    drop(outer);
+    sleep(TTL).await;
+    assert_eq!(spy.count(Call::Downgrade), 1);
+    let [warning] = warnings(name).try_into().unwrap();
+    assert!(warning.contains("downgrade failed"));
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fencelock_core::Locks;
 use futures_util::future::try_join_all;
+use tokio::runtime::Builder;
 use tokio::time::{Instant, sleep};
 
 use crate::spy::{Behaviour, Call, SpyStore, ms, poll_once, settle};
@@ -11,10 +12,24 @@ use crate::spy::{Behaviour, Call, SpyStore, ms, poll_once, settle};
 #[tokio::test(start_paused = true)]
 async fn lone_lock_and_unlock_go_out_before_any_other_task_has_run() {
     let (spy, locks) = SpyStore::client();
-    let request = poll_once(locks.lock("a"));
+    for round in 1..=3 {
+        let request = poll_once(locks.lock("a"));
+        assert_eq!(spy.count(Call::Acquire), round);
+        let unlock = poll_once(Box::pin(request.await.unwrap().unlock()));
+        assert_eq!(spy.count(Call::Release), round);
+        unlock.await.unwrap();
+    }
+}
+
+#[test]
+fn caller_on_another_runtime_leaves_its_call_to_the_clients_own() {
+    let runtime = || Builder::new_current_thread().enable_time().build().unwrap();
+    let (own, other) = (runtime(), runtime());
+    let (spy, locks) = SpyStore::client();
+    let _guard = own.block_on(locks.lock("a")).unwrap();
+    let _context = other.enter();
+    let _request = poll_once(locks.lock("b"));
     assert_eq!(spy.count(Call::Acquire), 1);
-    let _unlock = poll_once(Box::pin(request.await.unwrap().unlock()));
-    assert_eq!(spy.count(Call::Release), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,7 +94,7 @@ async fn next_lock_travels_with_a_dropped_guards_release_only_where_that_is_safe
 /// Only the runtime for several threads runs a woken task ahead of those that were ready before.
 #[test]
 fn part_of_a_crowd_goes_to_the_store_before_the_rest_has_asked() {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    let runtime = Builder::new_multi_thread()
         .worker_threads(1)
         .event_interval(u32::MAX)
         .enable_time()

@@ -1,6 +1,7 @@
 //! What the conformance suite cannot pin exactly, on paused time, and properties of the parsers.
 #![allow(clippy::unwrap_used)]
 
+mod batches;
 mod crowds;
 mod encoding;
 mod hand_over;
@@ -12,8 +13,11 @@ mod memory;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod outages;
+mod retries;
 mod runtimes;
 mod spy;
+mod tickets;
+mod timeouts;
 mod unpolled;
 mod url_spellings;
 mod urls;

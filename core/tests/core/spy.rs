@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use fencelock_core::store::{
-    Answer, Claim, Inspection, Life, Moment, Name, Released, Renewed, Request, Settings, Waited,
-    async_trait,
+    Answer, Claim, ClaimId, Inspection, Life, Moment, Name, Released, Renewed, Request, Settings,
+    Waited, async_trait,
 };
 use fencelock_core::{Error, ErrorKind, Guarantees, Kind, Locks, MemoryStore, Result, Store};
 use futures_util::FutureExt;
@@ -41,13 +41,18 @@ pub(crate) enum Call {
     Renew,
     Downgrade,
     Inspect,
+    Resume,
+    Stalled,
     Close,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Behaviour {
+    SlowRequest(Duration),
     SlowReply(Duration),
     Fail,
+    /// The call is carried out, and then fails.
+    LoseReply,
     FailAfter(Duration),
     Refuse(ErrorKind),
     Hang,
@@ -63,11 +68,14 @@ pub(crate) enum Behaviour {
 pub(crate) struct SpyStore {
     pub(crate) memory: MemoryStore,
     behaviours: Mutex<Vec<(Call, Behaviour)>>,
-    calls: Mutex<Vec<Call>>,
+    /// Each with its number of entries.
+    calls: Mutex<Vec<(Call, usize)>>,
     takes_one_claim_at_a_time: bool,
     keeps_order_of_calls: bool,
     /// Only declared, and not enforced.
     pub(crate) max_holders: OnceLock<u32>,
+    /// Likewise.
+    pub(crate) all_kinds: OnceLock<bool>,
 }
 
 impl SpyStore {
@@ -105,12 +113,22 @@ impl SpyStore {
     }
 
     pub(crate) fn count(&self, call: Call) -> usize {
+        self.sizes(call).len()
+    }
+
+    /// How many entries each call had.
+    pub(crate) fn sizes(&self, call: Call) -> Vec<usize> {
         let calls = self.calls.lock().unwrap();
-        calls.iter().filter(|made| **made == call).count()
+        let alike = calls.iter().filter(|(made, _)| *made == call);
+        alike.map(|(_, size)| *size).collect()
     }
 
     fn begin(&self, call: Call) -> Option<Behaviour> {
-        self.calls.lock().unwrap().push(call);
+        self.begin_batch(call, 1)
+    }
+
+    fn begin_batch(&self, call: Call, size: usize) -> Option<Behaviour> {
+        self.calls.lock().unwrap().push((call, size));
         let behaviours = self.behaviours.lock().unwrap();
         let found = behaviours.iter().rfind(|(of, _)| *of == call);
         found.map(|(_, behaviour)| *behaviour)
@@ -126,6 +144,14 @@ async fn single<T>(
         Some(Behaviour::FailAfter(delay)) => {
             sleep(delay).await;
             Err(Error::new(ErrorKind::Unavailable, "told to fail"))
+        }
+        Some(Behaviour::LoseReply) => {
+            call.await?;
+            Err(Error::new(ErrorKind::Unavailable, "told to lose the reply"))
+        }
+        Some(Behaviour::SlowRequest(delay)) => {
+            sleep(delay).await;
+            call.await
         }
         Some(Behaviour::Refuse(kind)) => Err(Error::new(kind, "told to refuse")),
         Some(Behaviour::Hang) => pending().await,
@@ -164,11 +190,12 @@ impl Store for SpyStore {
     fn guarantees(&self) -> Guarantees {
         let mut guarantees = self.memory.guarantees();
         guarantees.max_holders = self.max_holders.get().copied();
+        guarantees.all_kinds = self.all_kinds.get() != Some(&false);
         guarantees
     }
 
     async fn acquire(&self, requests: &[Request]) -> Vec<Result<Answer>> {
-        let behaviour = self.begin(Call::Acquire);
+        let behaviour = self.begin_batch(Call::Acquire, requests.len());
         let mut answers = batch(behaviour, requests.len(), self.memory.acquire(requests)).await;
         if let Some(Behaviour::NoNumbers) = behaviour {
             answers.fill(Ok(Answer::Granted(Vec::new(), Life::Fresh)));
@@ -193,12 +220,12 @@ impl Store for SpyStore {
     }
 
     async fn release(&self, claims: &[Claim]) -> Vec<Result<Released>> {
-        let behaviour = self.begin(Call::Release);
+        let behaviour = self.begin_batch(Call::Release, claims.len());
         batch(behaviour, claims.len(), self.memory.release(claims)).await
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<Renewed>> {
-        let behaviour = self.begin(Call::Renew);
+        let behaviour = self.begin_batch(Call::Renew, claims.len());
         let mut results = batch(behaviour, claims.len(), self.memory.renew(claims)).await;
         if let Some(Behaviour::StuckAt(moment)) = behaviour {
             assert!(self.count(Call::Renew) < 1000, "renewals have no pause");
@@ -217,6 +244,18 @@ impl Store for SpyStore {
 
     async fn list(&self) -> Result<Vec<(Name, Inspection)>> {
         self.memory.list().await
+    }
+
+    async fn detach(&self, claim: &Claim, ticket: ClaimId, duration: Duration) -> Result<bool> {
+        self.memory.detach(claim, ticket, duration).await
+    }
+
+    async fn resume(&self, ticket: ClaimId, claim: &Claim) -> Result<Option<(u64, Life)>> {
+        single(self.begin(Call::Resume), self.memory.resume(ticket, claim)).await
+    }
+
+    fn stalled(&self) {
+        self.begin(Call::Stalled);
     }
 
     async fn disturbed(&self) {
