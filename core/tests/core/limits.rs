@@ -110,7 +110,10 @@ async fn client_that_can_hardly_renew_its_locks_keeps_them_and_refuses_more() {
     let in_a_place_of_its_own = locks.lock("1").fair().timeout(ms(10)).await;
     assert_eq!(kind(in_a_place_of_its_own), Some(LimitExceeded));
 
-    guards.truncate(19_000);
+    drop(again);
+    guards.truncate(20_000);
+    assert_eq!(kind(locks.lock("more").await), Some(LimitExceeded));
+    guards.pop();
     assert!(locks.lock("more").await.is_ok());
 }
 

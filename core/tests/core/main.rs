@@ -15,6 +15,7 @@ mod metrics;
 mod outages;
 mod retries;
 mod runtimes;
+mod short_life;
 mod spy;
 mod tickets;
 mod timeouts;

@@ -1,6 +1,6 @@
 //! Which failed calls are made again, and how often.
 
-use fencelock_core::ErrorKind::{Denied, Unavailable};
+use fencelock_core::ErrorKind::{Busy, Denied, Unavailable};
 use tokio::time::{Instant, sleep};
 
 use crate::spy::{Behaviour, Call, SpyStore, TTL, kind, ms, settle};
@@ -125,4 +125,27 @@ async fn newcomers_do_not_prolong_an_outage_for_an_earlier_waiter() {
     let _newcomer = tokio::spawn(locks.lock("a"));
     sleep(TTL / 2 + ms(1)).await;
     assert!(first.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiter_that_is_refused_fails_at_once() {
+    let (spy, locks) = SpyStore::client();
+    spy.set(Call::Acquire, Behaviour::Refuse(Denied));
+    assert_eq!(
+        (kind(locks.lock("a").await), spy.count(Call::Acquire)),
+        (Some(Denied), 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn owners_try_is_repeated_only_for_a_name_that_its_clone_was_granted_meanwhile() {
+    let (spy, locks) = SpyStore::client();
+    let _held = spy.rival().lock("b").await.unwrap();
+    spy.set(Call::Acquire, Behaviour::SlowReply(ms(1)));
+    let me = locks.owner();
+    let (first, again, other) =
+        tokio::join!(biased; me.lock("a"), me.try_lock("a"), me.try_lock("b"));
+    assert_eq!(first.unwrap().token(), again.unwrap().token());
+    assert_eq!(kind(other), Some(Busy));
+    assert_eq!(spy.sizes(Call::Acquire).iter().sum::<usize>(), 3);
 }

@@ -60,7 +60,9 @@ pub(crate) enum Behaviour {
     NoResults,
     /// For `acquire`: a grant without its numbers.
     NoNumbers,
-    /// For `renew`: the claim's life has not moved on from this moment.
+    /// For `renew`: it fails for all claims but the first.
+    OnlyFirst,
+    /// For `acquire` and `renew`: the claim's life has not moved on from this moment.
     StuckAt(Moment),
 }
 
@@ -200,6 +202,13 @@ impl Store for SpyStore {
         if let Some(Behaviour::NoNumbers) = behaviour {
             answers.fill(Ok(Answer::Granted(Vec::new(), Life::Fresh)));
         }
+        if let Some(Behaviour::StuckAt(moment)) = behaviour {
+            for answer in answers.iter_mut().flatten() {
+                if let Answer::Granted(_, life) | Answer::Queued(life) = answer {
+                    *life = Life::Since(moment);
+                }
+            }
+        }
         answers
     }
 
@@ -230,6 +239,13 @@ impl Store for SpyStore {
         if let Some(Behaviour::StuckAt(moment)) = behaviour {
             assert!(self.count(Call::Renew) < 1000, "renewals have no pause");
             results.fill(Ok(Renewed::Alive(Life::Since(moment))));
+        }
+        if let Some(Behaviour::OnlyFirst) = behaviour {
+            let failure = Err(Error::new(ErrorKind::Unavailable, "told to fail"));
+            results
+                .iter_mut()
+                .skip(1)
+                .for_each(|it| *it = failure.clone());
         }
         results
     }
