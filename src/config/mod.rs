@@ -75,6 +75,16 @@ impl Config {
         builder.build(Origin::default())
     }
 
+    /// For the fuzzer: the store's feature, and the URL as that store gets it. It is no public API.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn store_and_url(&self) -> (&str, StoreUrl) {
+        (
+            crate::schemes::family(self.scheme()),
+            self.store.url.clone(),
+        )
+    }
+
     /// Reads a TOML file of at most 1 MiB, in UTF-8 or UTF-16. A relative `password_file` is
     /// relative to the file's folder.
     ///

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use fencelock_testbed::{Kind, ask_redis, curl, psql};
 use serde_json::{Value, json};
@@ -86,6 +86,23 @@ pub(crate) fn set_full(kind: Kind, port: u16, is_full: bool) -> Result<()> {
         }
         _ => bail!("{kind} has no such limit"),
     }
+}
+
+/// Checks that the leader now refuses a write for lack of room.
+pub(crate) fn expect_full(kind: Kind, port: u16) -> Result<()> {
+    let (outcome, cause) = match kind {
+        // A script with this first line counts as a write, and needs no key of this shard.
+        Kind::Redis => (ask_redis(port, "EVAL #!lua\nreturn 0"), "maxmemory"),
+        _ => (
+            etcd_as_root(port, "kv/put", json!({"key": "Yg=="})),
+            "space exceeded",
+        ),
+    };
+    let is_refused = outcome
+        .as_ref()
+        .is_err_and(|error| format!("{error:#}").contains(cause));
+    ensure!(is_refused, "{kind} is not full: {outcome:?}");
+    Ok(())
 }
 
 /// Moves half of the slots that have keys to the next shard. For `pause`, only one key of each has moved.

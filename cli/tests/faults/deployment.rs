@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fencelock_conformance::{FaultProxy, Server as _};
-use fencelock_testbed::{Kind, PgBouncer, Replicated, Server, Shape, SmallDisk};
+use fencelock_testbed::{Kind, PgBouncer, Replicated, Server, Shape, SmallDisk, Trait};
 use tempfile::TempDir;
 
 use crate::admin::{self, USER};
@@ -49,7 +49,7 @@ impl Deployment {
             files: TempDir::new()?,
             passwords: 0,
         };
-        if let Some(kind) = store.server_kind().filter(|_| store.has_password()) {
+        if let Some(kind) = store.server_kind().filter(|_| store.has(Trait::Passwords)) {
             admin::create_user(kind, deployment.leader_port()?)?;
             deployment.rotate_password()?;
         }
@@ -102,8 +102,11 @@ impl Deployment {
             return disk.set_full(is_full);
         }
         let kind = self.store.server_kind().context("there is no server")?;
-        let mut ports = self.ports_to_configure()?.into_iter();
-        ports.try_for_each(|port| admin::set_full(kind, port, is_full))
+        let leader = is_full.then(|| self.leader_port()).transpose()?;
+        for port in self.ports_to_configure()? {
+            admin::set_full(kind, port, is_full)?;
+        }
+        leader.map_or(Ok(()), |port| admin::expect_full(kind, port))
     }
 
     fn ports_to_configure(&self) -> Result<Vec<u16>> {
@@ -136,7 +139,7 @@ impl Deployment {
             (Servers::Nodes(nodes), _) => nodes.url(),
         };
         match url.split_once("://") {
-            Some((scheme, rest)) if self.store.has_password() => {
+            Some((scheme, rest)) if self.store.has(Trait::Passwords) => {
                 let address = rest.split_once('@').map_or(rest, |(_, address)| address);
                 let file = self.file("password");
                 format!(

@@ -57,6 +57,7 @@ pub(crate) fn command(arguments: impl IntoIterator<Item = OsString>, folder: &Pa
             acquisitions: arguments.acquisitions.get(),
             ttl: arguments.ttl,
             wait_limit: short.wait_limit.max(arguments.ttl.saturating_mul(10)),
+            cuts_last_until_noticed: false,
             shows_progress: true,
             ..short
         }

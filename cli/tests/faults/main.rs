@@ -34,6 +34,7 @@ use std::sync::RwLock;
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::history::{Entry, FaultKind, Rule, Violation};
 use fencelock_conformance::trial;
+use fencelock_testbed::{Kind, Trait};
 use libtest_mimic::Arguments;
 
 use crate::plan::{Bug, Plan};
@@ -64,6 +65,11 @@ fn main() -> ExitCode {
         (
             "without_token_checks_acknowledged_items_are_lost",
             Bug::NoTokenChecks,
+            Rule::NoLostWrite,
+        ),
+        (
+            "without_the_fence_committed_items_are_lost",
+            Bug::NoFence,
             Rule::NoLostWrite,
         ),
         (
@@ -99,7 +105,7 @@ fn folder() -> PathBuf {
 /// A run on a slow store has the machine to itself.
 fn run_with_enough_cores(plan: &Plan) -> Result<Report> {
     static MACHINE: RwLock<()> = RwLock::new(());
-    let is_slow = plan.store.is_slow();
+    let is_slow = plan.store.has(Trait::Slow);
     let _alone = is_slow.then(|| MACHINE.write());
     let _shared = (!is_slow).then(|| MACHINE.read());
     run(plan)
@@ -125,8 +131,11 @@ fn survives(store: Store) -> Result<()> {
     Ok(())
 }
 
-/// On the embedded store, so that it needs no server.
 fn is_caught(bug: Bug, rule: Rule) -> Result<()> {
+    let store = match bug {
+        Bug::NoFence => Store::Served(Kind::Postgres, &Kind::Postgres.topologies()[0]),
+        _ => Store::File,
+    };
     let folder = tempfile::tempdir()?;
     let plan = Plan {
         // These strike together, and each is aimed at another kind of lock beside a mutex.
@@ -134,12 +143,13 @@ fn is_caught(bug: Bug, rule: Rule) -> Result<()> {
         faults: 3,
         acquisitions: 100,
         bug: Some(bug),
-        ..Plan::short(Store::File, folder.path())
+        ..Plan::short(store, folder.path())
     };
     let report = run_with_enough_cores(&plan)?;
     ensure!(report.stopped.is_none(), "{report}");
     ensure!(!report.passed() && report.verdict.breaks(rule), "{report}");
     // Nothing else is blamed. Without token checks, the lock itself still did its part.
+    // The checker orders slots by their tokens, so skewed ones put those out of order too.
     let is_due = |found: &Violation| {
         found.rule == rule
             || bug == Bug::SkewedTokens && found.rule == Rule::NoLostWrite

@@ -97,6 +97,9 @@ pub(crate) struct Plan {
     pub(crate) ttl: Duration,
     /// How long anything may take that must happen. It tells stuck from slow, on a busy machine.
     pub(crate) wait_limit: Duration,
+    /// Whether a cut between servers goes on until they have noticed it, which shows that it works.
+    /// Otherwise a short one may only delay their traffic.
+    pub(crate) cuts_last_until_noticed: bool,
     /// Whether to print a line after each round of faults.
     pub(crate) shows_progress: bool,
     /// A bug to plant.
@@ -117,6 +120,7 @@ impl Plan {
             acquisitions: 200,
             ttl: Duration::from_secs(2),
             wait_limit: Duration::from_secs(60),
+            cuts_last_until_noticed: true,
             shows_progress: false,
             bug: None,
             folder: folder.into(),
@@ -132,8 +136,10 @@ impl Plan {
 /// A deliberate bug, which shows that a run can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Bug {
-    /// The resource ignores tokens, and transactions leave out PostgreSQL's fence.
+    /// The resource ignores tokens.
     NoTokenChecks,
+    /// Transactions on PostgreSQL outlive their locks, and leave out the fence that would stop them.
+    NoFence,
     /// Guards never report their loss.
     AlwaysHeld,
     /// One worker's tokens run ahead of the others'. The resource ignores tokens too, or it would

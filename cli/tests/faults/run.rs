@@ -73,13 +73,7 @@ pub(crate) fn run(plan: &Plan) -> Result<Report> {
     let outcome = outcome.and_then(|()| runtime.block_on(workers.probe_locks()));
     drop(workers);
 
-    for (_, name) in all_locks() {
-        let items = match name.as_str() {
-            FENCED if guarantees.fences_transactions => fenced_items(&deployment)?,
-            _ => journal.facts().resource.items(&name),
-        };
-        journal.record(Event::Contents { name, items });
-    }
+    let outcome = outcome.and(record_contents(&journal, &deployment, &guarantees));
     drop(deployment);
     let history = std::mem::take(&mut journal.facts().history);
     let jobs = journal.facts().jobs;
@@ -91,6 +85,21 @@ pub(crate) fn run(plan: &Plan) -> Result<Report> {
         history,
         start.elapsed(),
     )
+}
+
+fn record_contents(
+    journal: &Journal,
+    deployment: &Deployment,
+    guarantees: &Guarantees,
+) -> Result<()> {
+    for (_, name) in all_locks() {
+        let items = match name.as_str() {
+            FENCED if guarantees.fences_transactions => fenced_items(deployment)?,
+            _ => journal.facts().resource.items(&name),
+        };
+        journal.record(Event::Contents { name, items });
+    }
+    Ok(())
 }
 
 fn fenced_items(deployment: &Deployment) -> Result<Vec<GuardId>> {

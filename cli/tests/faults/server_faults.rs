@@ -115,9 +115,13 @@ impl Workers<'_> {
             FaultKind::DeafenLeader => Cut::Incoming,
             _ => Cut::BothWays,
         };
+        let must_be_noticed = self.plan.cuts_last_until_noticed;
         self.strike_while_held(kind, aims, || {
             nodes.cut_off(node, cut)?;
             sleep(length);
+            if must_be_noticed {
+                nodes.wait_until_split()?;
+            }
             nodes.reconnect(node)?;
             nodes.wait_until_whole()
         })

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use fencelock_conformance::history::FaultKind::{self, *};
-use fencelock_testbed::{Cut, Kind, Shape, SmallDisk, Topology};
+use fencelock_testbed::{Cut, Kind, Shape, SmallDisk, Topology, Trait};
 
 /// A store and the shape of its servers.
 #[derive(Clone, Copy, Debug)]
@@ -38,15 +38,16 @@ impl Store {
         }
     }
 
-    /// Whether each lock costs HTTP requests of its own. Such a store serves a few hundred a second
-    /// with both cores, where the others serve thousands.
-    pub(crate) fn is_slow(self) -> bool {
-        matches!(self.name(), "kubernetes" | "s3")
+    pub(crate) fn has(self, wanted: Trait) -> bool {
+        match self {
+            Self::Served(_, topology) => topology.traits.contains(&wanted),
+            Self::File => wanted == Trait::OneDisk,
+        }
     }
 
     /// About how long a worker's task rests between turns.
     pub(crate) fn rest(self) -> Duration {
-        Duration::from_millis(if self.is_slow() { 750 } else { 250 })
+        Duration::from_millis(if self.has(Trait::Slow) { 750 } else { 250 })
     }
 
     pub(crate) fn server_kind(self) -> Option<Kind> {
@@ -56,30 +57,20 @@ impl Store {
         }
     }
 
-    /// Whether the workers log in with a password that the run can change.
-    pub(crate) fn has_password(self) -> bool {
-        use Kind::{Etcd, MariaDb, MySql, Postgres, Redis};
-        matches!(self, Self::Served(Redis | Etcd | MariaDb | MySql | Postgres, topology)
-            if !matches!(topology.shape, Shape::Pooled))
-    }
-
     /// Whether its data is on a disk that the run can fill.
     pub(crate) fn has_small_disk(self) -> bool {
         static MAY_MOUNT: LazyLock<bool> = LazyLock::new(|| SmallDisk::mount().is_ok());
-        matches!(
-            self.name(),
-            "mariadb" | "mysql" | "postgres" | "s3" | "file"
-        ) && *MAY_MOUNT
+        self.has(Trait::OneDisk) && *MAY_MOUNT
     }
 
     /// What can be scheduled. A frozen leader's thaw follows by itself.
     pub(crate) fn kinds(self) -> Vec<FaultKind> {
         let mut kinds = vec![KillClient, FreezeClient, Switch];
-        let can_fill = matches!(self.server_kind(), Some(Kind::Redis | Kind::Etcd));
+        let can_fill = self.has(Trait::SizeLimit) || self.has_small_disk();
         kinds.extend(cfg!(target_os = "linux").then_some(StepClock));
-        kinds.extend((can_fill || self.has_small_disk()).then_some(FillUp));
-        kinds.extend(self.has_password().then_some(RotatePassword));
-        kinds.extend((self.name() == "redis-cluster").then_some(MoveSlots));
+        kinds.extend(can_fill.then_some(FillUp));
+        kinds.extend(self.has(Trait::Passwords).then_some(RotatePassword));
+        kinds.extend(self.has(Trait::Slots).then_some(MoveSlots));
         let Self::Served(_, topology) = self else {
             return kinds;
         };

@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fencelock::Guarantees;
 use fencelock_conformance::skip;
 use fencelock_testbed::{Kind, Server};
 use tempfile::TempDir;
@@ -33,10 +34,11 @@ pub(crate) enum Lock {
 
 pub(crate) struct Fleet {
     released: PathBuf,
-    pub(crate) kind: Option<Kind>,
     pub(crate) server: Option<Server>,
     pub(crate) folder: TempDir,
     pub(crate) ttl: &'static str,
+    /// A planted bug: today's version keeps its locks in another place, as after a change of format.
+    pub(crate) has_moved_its_locks: bool,
 }
 
 impl Fleet {
@@ -47,17 +49,31 @@ impl Fleet {
             released.ok_or_else(|| skip("needs the release: run `cargo xtask interop`"))?;
         Ok(Self {
             released: released.into(),
-            kind,
             server: kind.map(Server::start).transpose()?,
             folder: TempDir::new()?,
             ttl: LONG_TTL,
+            has_moved_its_locks: false,
         })
     }
 
-    fn url(&self) -> String {
+    fn url(&self, version: Version) -> String {
         let embedded = || format!("file://{}/locks", self.folder.path().display());
         let url = self.server.as_ref().map_or_else(embedded, Server::url);
-        format!("{url}?ttl={}", self.ttl)
+        let namespace = match version {
+            Version::Today if self.has_moved_its_locks => "&namespace=moved",
+            _ => "",
+        };
+        format!("{url}?ttl={}{namespace}", self.ttl)
+    }
+
+    /// Today's. This connects, so the release should have set the store up before.
+    pub(crate) fn guarantees(&self) -> Result<Guarantees> {
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let locks = fencelock::connect(self.url(Version::Today)).await?;
+            let guarantees = locks.guarantees();
+            locks.close().await;
+            Ok(guarantees)
+        })
     }
 
     /// `arguments` are separated by spaces.
@@ -67,7 +83,7 @@ impl Fleet {
             Version::Today => env!("CARGO_BIN_EXE_fencelock").into(),
         });
         command
-            .args(["--store", &self.url()])
+            .args(["--store", &self.url(version)])
             .args(arguments.split(' '));
         command
     }
@@ -105,7 +121,9 @@ impl Fleet {
                     Version::Released => self.released.join("candidate"),
                     Version::Today => std::env::current_exe()?,
                 });
-                command.env(BE_A_CANDIDATE, "1").args([&self.url(), name]);
+                command
+                    .env(BE_A_CANDIDATE, "1")
+                    .args([&self.url(version), name]);
                 command
             }
         };

@@ -8,12 +8,12 @@ mod scenarios;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fencelock_conformance::trial;
 use fencelock_testbed::Kind;
 use libtest_mimic::Arguments;
 
-use crate::fleet::{BE_A_CANDIDATE, Fleet};
+use crate::fleet::{BE_A_CANDIDATE, Fleet, Version};
 
 /// `None` is the embedded store.
 const STORES: [Option<Kind>; 6] = [
@@ -51,9 +51,19 @@ fn main() -> ExitCode {
             let test = move || scenario(&mut Fleet::start(kind)?);
             trials.push(trial(format!("{store}::{name}"), test));
         }
+        let planted = format!("planted::changed_format_fails::{name}");
+        trials.push(trial(planted, move || notices_a_changed_format(scenario)));
     }
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(3);
     let skips = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upgrade/skips.txt");
     fencelock_conformance::run_trials_pinned(skips, &arguments, trials)
+}
+
+fn notices_a_changed_format(scenario: Scenario) -> Result<()> {
+    let mut fleet = Fleet::start(None)?;
+    fleet.has_moved_its_locks = true;
+    fleet.output(Version::Today, "run a -- true")?;
+    ensure!(scenario(&mut fleet).is_err(), "it passed");
+    Ok(())
 }

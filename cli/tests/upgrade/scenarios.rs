@@ -4,7 +4,6 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use fencelock_testbed::Kind;
 use serde_json::Value;
 
 use crate::fleet::Lock::{Election, Run};
@@ -123,7 +122,7 @@ pub(crate) fn today_opens_what_a_killed_release_left(fleet: &mut Fleet) -> Resul
         let status = fleet.output(Today, &format!("status a --json --kind {kind}"))?;
         let status: Value = serde_json::from_str(&status)?;
         ensure!(status["held"] == true, "{status}");
-        let tells_tokens = !matches!(fleet.kind, Some(Kind::MariaDb | Kind::MySql));
+        let tells_tokens = fleet.guarantees()?.detailed_status;
         ensure!(
             !tells_tokens || status["token"].as_str() == Some(&token.to_string()),
             "{status}"
@@ -159,12 +158,9 @@ pub(crate) fn release_works_beside_marks_and_detached_locks(fleet: &mut Fleet) -
     ensure!(again.is_empty(), "the mark was lost");
 
     let acquired = fleet.fencelock(Today, "acquire --for 10m a").output()?;
-    let keeps_sessions = matches!(
-        fleet.kind,
-        Some(Kind::ZooKeeper | Kind::MariaDb | Kind::MySql)
-    );
-    ensure!(acquired.status.success() != keeps_sessions, "{acquired:?}");
-    if !keeps_sessions {
+    let detaches = fleet.guarantees()?.detaches;
+    ensure!(acquired.status.success() == detaches, "{acquired:?}");
+    if detaches {
         fleet.expect_busy(Released, "a")?;
         let waiter = fleet.ask(Released, Run("a"))?;
         waiter.expect_waiting()?;

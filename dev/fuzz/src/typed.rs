@@ -3,7 +3,6 @@
 use std::fmt::Debug;
 
 use fencelock::{Config, Result, Ticket};
-use fencelock_core::store::StoreUrl;
 
 /// It is put in after the input was made, so the input never has it in another place.
 const SECRET: &str = "s3cr3tpassw0rd";
@@ -39,33 +38,24 @@ pub(crate) fn url(bytes: &[u8]) {
 fn read_url(text: &str) -> bool {
     let config = Config::from_url(text);
     assert_no_secret(&config, text);
-    let Ok(mut url) = text.parse::<StoreUrl>() else {
+    let Ok(config) = config else {
         return false;
     };
-    for key in [
-        "namespace",
-        "ttl",
-        "request_timeout",
-        "label",
-        "password_file",
-        "mirror",
-        "token_offset",
-    ] {
-        let _ = url.take(key);
-    }
-    let read = match url.scheme.as_str() {
+    let (store, url) = config.store_and_url();
+    let read = match store {
         "file" => fencelock_file::fuzzing::read_url,
-        "zk" | "zookeeper" => fencelock_zk::fuzzing::read_url,
-        "k8s" | "kubernetes" => fencelock_k8s::fuzzing::read_url,
-        "s3" | "gs" | "az" => fencelock_object::fuzzing::read_url,
-        scheme if scheme.starts_with("etcd") => fencelock_etcd::fuzzing::read_url,
-        scheme if scheme.starts_with('m') => fencelock_mysql::fuzzing::read_url,
-        scheme if scheme.starts_with('p') => fencelock_postgres::fuzzing::read_url,
-        _ => fencelock_redis::fuzzing::read_url,
+        "redis" => fencelock_redis::fuzzing::read_url,
+        "etcd" => fencelock_etcd::fuzzing::read_url,
+        "zookeeper" => fencelock_zk::fuzzing::read_url,
+        "mysql" => fencelock_mysql::fuzzing::read_url,
+        "postgres" => fencelock_postgres::fuzzing::read_url,
+        "kubernetes" => fencelock_k8s::fuzzing::read_url,
+        "s3" | "gcs" | "azure" => fencelock_object::fuzzing::read_url,
+        _ => return false,
     };
     let outcome = read(url);
     assert_no_secret(&outcome, text);
-    config.is_ok() && outcome.is_ok()
+    outcome.is_ok()
 }
 
 /// The input as it is, after a line with a password, and as the rest of that line.

@@ -13,7 +13,7 @@ use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
-use crate::topology::{Cut, Shape, Topology};
+use crate::topology::{Cut, Shape, Topology, Trait};
 
 pub(crate) const ETCD: Product = Product {
     name: "etcd",
@@ -23,6 +23,7 @@ pub(crate) const ETCD: Product = Product {
     topologies: &[Topology {
         name: "etcd",
         about: "Three members",
+        traits: &[Trait::Passwords, Trait::SizeLimit],
         shape: Shape::Replicated(
             || Ok(Box::new(EtcdCluster::start()?)),
             &[Cut::BothWays, Cut::Incoming],

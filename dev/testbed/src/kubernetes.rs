@@ -13,7 +13,7 @@ use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Node, Recipe};
 use crate::port::Port;
-use crate::topology::Topology;
+use crate::topology::{Topology, Trait};
 use crate::{Authority, etcd};
 
 const MANUAL: &str = include_str!("../../../docs/stores/kubernetes.md");
@@ -29,7 +29,7 @@ pub(crate) const KUBERNETES: Product = Product {
         )
     },
     recipe,
-    topologies: &[Topology::single("kubernetes")],
+    topologies: &[Topology::single("kubernetes", &[Trait::Slow])],
 };
 
 fn recipe(launchers: &Launchers, kind: Kind, folder: &Path, extra: &[&str]) -> Result<Recipe> {

@@ -37,5 +37,5 @@ pub use self::postgres::{PgBouncer, PostgresPair, give_to_the_server, psql};
 pub use self::redis::{RedisCluster, RedisSentinel, RedisTls, ask_redis};
 pub use self::server::{Server, launcher, source};
 pub use self::small_disk::SmallDisk;
-pub use self::topology::{Cut, Replicated, Shape, Topology};
+pub use self::topology::{Cut, Replicated, Shape, Topology, Trait};
 pub use self::zookeeper::{ZooKeeperEnsemble, ZooKeeperTls};

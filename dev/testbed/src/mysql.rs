@@ -18,7 +18,7 @@ use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
 use crate::process::Process;
-use crate::topology::Topology;
+use crate::topology::{Topology, Trait};
 
 const PROTOCOL_VERSION: u8 = 10;
 
@@ -27,13 +27,19 @@ pub(crate) const MARIADB: Product = Product {
     program: "mariadbd",
     url: |port, _| format!("mysql://root@127.0.0.1:{port}/fencelock"),
     recipe,
-    topologies: &[Topology::single("mariadb")],
+    topologies: &[Topology::single(
+        "mariadb",
+        &[Trait::Passwords, Trait::OneDisk],
+    )],
 };
 
 pub(crate) const MYSQL: Product = Product {
     name: "MySQL",
     program: "mysqld",
-    topologies: &[Topology::single("mysql")],
+    topologies: &[Topology::single(
+        "mysql",
+        &[Trait::Passwords, Trait::OneDisk],
+    )],
     ..MARIADB
 };
 

@@ -16,7 +16,7 @@ use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
-use crate::topology::Topology;
+use crate::topology::{Topology, Trait};
 
 const USER: &str = "tester";
 /// Azure reads it as base64.
@@ -27,7 +27,7 @@ pub(crate) const MINIO: Product = Product {
     program: "minio",
     url: |port, _| format!("s3://{USER}:{KEY}@locks?endpoint=http://127.0.0.1:{port}"),
     recipe: minio,
-    topologies: &[Topology::single("s3")],
+    topologies: &[Topology::single("s3", &[Trait::OneDisk, Trait::Slow])],
 };
 
 pub(crate) const AZURITE: Product = Product {

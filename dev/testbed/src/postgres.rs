@@ -21,7 +21,7 @@ use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
 use crate::process::Process;
-use crate::topology::{Cut, Shape, Topology};
+use crate::topology::{Cut, Shape, Topology, Trait};
 
 const NOBODY: u32 = 65534;
 const WHO_MAY_LOG_IN: &str = "\
@@ -37,15 +37,17 @@ pub(crate) const POSTGRES: Product = Product {
     url: |port, _| url(port),
     recipe,
     topologies: &[
-        Topology::single("postgres"),
+        Topology::single("postgres", &[Trait::Passwords, Trait::OneDisk]),
         Topology {
             name: "postgres-standby",
             about: "A primary, and a synchronous standby that takes over",
+            traits: &[Trait::Passwords],
             shape: Shape::Replicated(|| Ok(Box::new(PostgresPair::start()?)), &[Cut::BothWays]),
         },
         Topology {
             name: "pgbouncer",
             about: "One server, behind PgBouncer in transaction mode",
+            traits: &[],
             shape: Shape::Pooled,
         },
     ],

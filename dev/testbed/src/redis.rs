@@ -19,7 +19,7 @@ use crate::kind::{Kind, Product};
 use crate::launchers::Launchers;
 use crate::node::{Extras, Recipe};
 use crate::port::{Port, answers};
-use crate::topology::{Cut, Shape, Topology};
+use crate::topology::{Cut, Shape, Topology, Trait};
 
 pub(crate) const REDIS: Product = Product {
     name: "Redis",
@@ -27,15 +27,17 @@ pub(crate) const REDIS: Product = Product {
     url: |port, _| format!("redis://127.0.0.1:{port}"),
     recipe: |launchers, kind, folder, extra| configured(launchers, kind, folder, "", extra),
     topologies: &[
-        Topology::single("redis"),
+        Topology::single("redis", &[Trait::Passwords, Trait::SizeLimit]),
         Topology {
             name: "redis-sentinel",
             about: "A primary, two replicas and three sentinels",
+            traits: &[Trait::Passwords, Trait::SizeLimit],
             shape: Shape::Replicated(|| Ok(Box::new(RedisSentinel::start()?)), &[Cut::BothWays]),
         },
         Topology {
             name: "redis-cluster",
             about: "Three shards with a replica each",
+            traits: &[Trait::Passwords, Trait::SizeLimit, Trait::Slots],
             shape: Shape::Replicated(
                 || Ok(Box::new(RedisCluster::start()?)),
                 &[Cut::BothWays, Cut::Incoming],

@@ -35,12 +35,13 @@ impl SmallDisk {
     /// Takes all the room that is left, or gives that back.
     ///
     /// # Errors
-    /// If the file that takes it cannot be made or removed.
+    /// If nothing uses the disk, or the file that takes the room cannot be made or removed.
     pub fn set_full(&self, is_full: bool) -> Result<()> {
         let filler = self.path().join("filler");
         if !is_full {
             return Ok(fs::remove_file(filler)?);
         }
+        ensure!(fs::read_dir(self.path())?.count() > 0, "the disk is unused");
         match io::copy(&mut io::repeat(0), &mut File::create(filler)?) {
             Err(error) if error.kind() != io::ErrorKind::StorageFull => Err(error.into()),
             _ => Ok(()),

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use fencelock_conformance::Announcements;
 
+use crate::waiting::{until, wait_for};
+
 /// One way to deploy a server product.
 #[derive(Debug)]
 pub struct Topology {
@@ -12,6 +14,24 @@ pub struct Topology {
     pub about: &'static str,
     /// How it is started.
     pub shape: Shape,
+    /// What sets it apart in a fault run.
+    pub traits: &'static [Trait],
+}
+
+/// What only some deployments have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trait {
+    /// Clients can log in with a password, which can be changed while the servers run.
+    Passwords,
+    /// Its one server can keep its data on a [`SmallDisk`](crate::SmallDisk).
+    OneDisk,
+    /// It has a limit of its own on the size of its data.
+    SizeLimit,
+    /// It has a Redis Cluster's slots.
+    Slots,
+    /// Each lock costs HTTP requests of its own. It serves a few hundred locks a second with two
+    /// cores, where the others serve thousands.
+    Slow,
 }
 
 /// Whether a [`Topology`] has one server or several.
@@ -47,11 +67,12 @@ impl Isolation {
 }
 
 impl Topology {
-    pub(crate) const fn single(name: &'static str) -> Self {
+    pub(crate) const fn single(name: &'static str, traits: &'static [Trait]) -> Self {
         Self {
             name,
             about: "One server",
             shape: Shape::Single,
+            traits,
         }
     }
 }
@@ -117,9 +138,25 @@ pub trait Replicated: Send + Sync {
     /// If a server refuses.
     fn reconnect(&mut self, node: usize) -> Result<()>;
 
-    /// Waits until every node has rejoined and caught up, so that it can lose one again.
+    /// Checks that every node has rejoined and caught up, so that it can lose one again.
     ///
     /// # Errors
-    /// If that does not happen.
-    fn wait_until_whole(&self) -> Result<()>;
+    /// What is missing.
+    fn check_whole(&self) -> Result<()>;
+
+    /// Waits until that is so.
+    ///
+    /// # Errors
+    /// If it does not happen.
+    fn wait_until_whole(&self) -> Result<()> {
+        until("every node to take its place", || self.check_whole())
+    }
+
+    /// Waits until the servers have noticed that one is cut off.
+    ///
+    /// # Errors
+    /// If they do not.
+    fn wait_until_split(&self) -> Result<()> {
+        wait_for("the servers to notice a cut", || self.check_whole().err()).map(drop)
+    }
 }

@@ -28,6 +28,7 @@ pub(crate) const ZOOKEEPER: Product = Product {
     topologies: &[Topology {
         name: "zookeeper",
         about: "Three servers",
+        traits: &[],
         shape: Shape::Replicated(
             || Ok(Box::new(ZooKeeperEnsemble::start()?)),
             &[Cut::BothWays, Cut::Incoming],

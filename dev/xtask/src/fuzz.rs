@@ -37,6 +37,9 @@ pub(crate) fn run(seconds: &str, names: &[&str]) -> Result<()> {
             .arg(target().join("fuzz"));
         fuzz.arg(corpus).arg("--").args(LIMITS.split(' '));
         fuzz.arg(format!("-max_total_time={seconds}"));
+        // Reading the system's authorities for each URL with TLS would take nearly all the time.
+        fuzz.env("SSL_CERT_FILE", "/dev/null")
+            .env_remove("SSL_CERT_DIR");
         if command::run(fuzz.env("FENCELOCK_PARSER", &*name)).is_err() {
             failed.push(name.into_owned());
         }

@@ -56,6 +56,27 @@ impl Database {
         None
     }
 
+    /// One transaction, which awaits `pause` between its read and its write.
+    async fn add_item(
+        &mut self,
+        guard: GuardId,
+        fence: &str,
+        pause: impl Future,
+    ) -> sqlx::Result<()> {
+        self.run(format!("BEGIN; {fence}")).await?;
+        let rows = self.run("SELECT item FROM newest".into()).await?;
+        let newest: i64 = rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?;
+        pause.await;
+        let name = FENCED.to_owned();
+        record(Event::Writing { guard, name });
+        let write = format!(
+            "INSERT INTO items VALUES ({guard}, {newest}); UPDATE newest SET item = {guard}; COMMIT"
+        );
+        self.run(write).await?;
+        answered(guard, FENCED.to_owned(), true);
+        Ok(())
+    }
+
     async fn run(&mut self, sql: String) -> sqlx::Result<Vec<PgRow>> {
         let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection);
         let rows = timeout(self.time_limit, rows).await;
@@ -76,6 +97,13 @@ impl Worker {
             let Ok((guard, holding)) = self.begin(&request).await else {
                 continue;
             };
+            if self.setup.bug == Some(Bug::NoFence) {
+                self.release(guard, holding, true).await;
+                if database.add_item(guard, "", sleep(RETRY)).await.is_err() {
+                    kept = None;
+                }
+                continue;
+            }
             if let Err(error) = self.transact(database, guard, &holding, &mut rng).await {
                 let code = error.as_database_error().and_then(|error| error.code());
                 if code.is_some_and(|code| code == "FL001") {
@@ -100,7 +128,6 @@ impl Worker {
             return Ok(());
         };
         let fence = match held.fence_sql() {
-            Ok(_) if self.setup.bug == Some(Bug::NoTokenChecks) => String::new(),
             Ok(fence) => fence,
             Err(error) => {
                 self.note(&error);
@@ -108,23 +135,11 @@ impl Worker {
             }
         };
         let pause = Duration::from_millis(rng.u64(..100));
-        let stays_inside = rng.bool();
-        if !stays_inside {
-            self.stay(pause, guard, holding).await;
+        let stay = self.stay(pause, guard, holding);
+        if rng.bool() {
+            return database.add_item(guard, &fence, stay).await;
         }
-        database.run(format!("BEGIN; {fence}")).await?;
-        let rows = database.run("SELECT item FROM newest".into()).await?;
-        let newest: i64 = rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?;
-        if stays_inside {
-            self.stay(pause, guard, holding).await;
-        }
-        let name = FENCED.to_owned();
-        record(Event::Writing { guard, name });
-        let write = format!(
-            "INSERT INTO items VALUES ({guard}, {newest}); UPDATE newest SET item = {guard}; COMMIT"
-        );
-        database.run(write).await?;
-        answered(guard, FENCED.to_owned(), true);
-        Ok(())
+        stay.await;
+        database.add_item(guard, &fence, async {}).await
     }
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fencelock_conformance::{Source, skip};
 
 use super::{healthy, http, member};
@@ -169,11 +169,14 @@ impl Replicated for EtcdCluster {
         Ok(())
     }
 
-    fn wait_until_whole(&self) -> Result<()> {
-        wait_for("every member of etcd to be healthy", || {
-            let all_healthy = self.nodes.iter().all(|node| healthy(node.port()));
-            all_healthy.then_some(())
-        })
+    fn check_whole(&self) -> Result<()> {
+        for (number, node) in self.nodes.iter().enumerate() {
+            ensure!(
+                healthy(node.port()),
+                "etcd's member {number} is not healthy"
+            );
+        }
+        Ok(())
     }
 }
 

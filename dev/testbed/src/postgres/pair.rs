@@ -50,11 +50,6 @@ impl PostgresPair {
         Ok(Self(Mutex::new(state)))
     }
 
-    /// A node's port on 127.0.0.1.
-    pub fn port(&self, node: usize) -> u16 {
-        self.state().nodes[node].port()
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -92,11 +87,16 @@ impl State {
         self.on_primary("SELECT pg_reload_conf()").map(drop)
     }
 
+    fn check_standby(&self) -> Result<()> {
+        let states = self.on_primary("SELECT sync_state FROM pg_stat_replication")?;
+        ensure!(states == "sync", "the standbys are {states:?}");
+        Ok(())
+    }
+
     fn await_standby(&mut self) -> Result<()> {
         self.wait_at_commits_for("*")?;
         until("a synchronous standby", || {
-            let states = self.on_primary("SELECT sync_state FROM pg_stat_replication")?;
-            ensure!(states == "sync", "the standbys are {states:?}");
+            self.check_standby()?;
             // Once this has been committed, the standby has all that came before.
             self.on_primary("SELECT pg_logical_emit_message(true, 'testbed', '')")
         })?;
@@ -176,7 +176,7 @@ impl Replicated for PostgresPair {
     }
 
     fn port(&self, node: usize) -> u16 {
-        Self::port(self, node)
+        self.state().nodes[node].port()
     }
 
     /// The other node goes on alone. A promotion ends the replication, and the old primary runs on.
@@ -189,6 +189,10 @@ impl Replicated for PostgresPair {
     fn reconnect(&mut self, node: usize) -> Result<()> {
         self.kill(node);
         Ok(())
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        self.state().check_standby()
     }
 
     fn wait_until_whole(&self) -> Result<()> {

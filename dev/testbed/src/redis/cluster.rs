@@ -128,7 +128,7 @@ impl RedisCluster {
         primary.with_context(|| format!("shard {shard} has no primary"))
     }
 
-    fn check_whole(&self) -> Result<()> {
+    fn check_roles(&self) -> Result<()> {
         let mut primaries = Vec::new();
         for shard in 0..SHARDS {
             let port = self.port(self.primary_of(shard)?);

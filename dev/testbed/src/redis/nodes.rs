@@ -72,11 +72,6 @@ macro_rules! deployment {
                     Err(reason) => Source::Missing(reason),
                 }
             }
-
-            /// A node's port for clients, on 127.0.0.1.
-            pub fn port(&self, node: usize) -> u16 {
-                self.nodes[node].port()
-            }
         }
 
         impl Replicated for $name {
@@ -124,8 +119,8 @@ macro_rules! deployment {
                 self.nodes[node].thaw();
             }
 
-            fn wait_until_whole(&self) -> Result<()> {
-                until("every node to take its place", || self.check_whole())
+            fn check_whole(&self) -> Result<()> {
+                self.check_roles()
             }
         }
 

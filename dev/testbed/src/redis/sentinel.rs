@@ -117,7 +117,7 @@ impl RedisSentinel {
         node.context("the sentinels name a stranger")
     }
 
-    fn check_whole(&self) -> Result<()> {
+    fn check_roles(&self) -> Result<()> {
         let online = replicas_online(self.port(self.primary()?))?;
         ensure!(online == 2, "{online} replicas are online");
         for sentinel in &self.sentinels {

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::thread::scope;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use fencelock_conformance::{Source, skip};
 
 use super::network::Network;
@@ -156,14 +156,14 @@ impl Replicated for ZooKeeperEnsemble {
         Ok(())
     }
 
-    fn wait_until_whole(&self) -> Result<()> {
+    fn check_whole(&self) -> Result<()> {
+        let others = Vec::from_iter((0..NODES).filter(|&node| !self.has_mode(node, "follower")));
+        ensure!(others.len() == 1, "the nodes {others:?} are no followers");
         // A node that was just thawed still reports its old mode, so the leader is asked too.
         let synced = format!("zk_synced_followers\t{}", NODES - 1);
-        wait_for("a leader that all others follow", || {
-            let mut others = (0..NODES).filter(|&node| !self.has_mode(node, "follower"));
-            let leader = others.next().filter(|_| others.next().is_none())?;
-            says(self.nodes[leader].port(), "mntr", &synced).then_some(())
-        })
+        let has_all = says(self.port(others[0]), "mntr", &synced);
+        ensure!(has_all, "the leader lacks a follower");
+        Ok(())
     }
 }
 
