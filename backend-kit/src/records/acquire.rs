@@ -21,7 +21,7 @@ pub(super) async fn acquire<R: Records>(
     let answer = async |requests: &[Request]| {
         check_time_is_left(client, called)?;
         match requests {
-            [Request::Try(claims)] if claims.len() > 1 => Ok(vec![try_all(client, claims).await]),
+            [Request::Try(claims)] => Ok(vec![try_all(client, claims).await]),
             _ => on_one_name(client, requests).await,
         }
     };

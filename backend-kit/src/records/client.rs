@@ -164,7 +164,7 @@ impl<R: Records> Client<R> {
             }),
             names: Mutex::new(Names {
                 states: HashMap::new(),
-                tidy_at: 2 * NAMES_KEPT,
+                tidy_at: 0,
             }),
             requests: Semaphore::new(REQUESTS_AT_ONCE),
             unfinished_renewal: Mutex::default(),

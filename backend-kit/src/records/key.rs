@@ -70,5 +70,10 @@ mod tests {
         );
         assert_eq!(slug("🔒").len(), 32);
         assert_eq!(slug(&"n".repeat(512)).len(), 63);
+        // The hash is that of `namespace fencelock:`.
+        assert_eq!(
+            Key::namespace_slug(&Namespace::default()),
+            "fencelock-b0dc8706f74a26a1b7be376dc020c1bf"
+        );
     }
 }

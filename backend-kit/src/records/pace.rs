@@ -77,6 +77,20 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn measured_turn_serves_the_next_wait_only_while_it_is_recent() {
+        let round_trip = TURN / 4;
+        for (age, turn) in [(1000, TURN), (1001, round_trip)] {
+            let mut pace = Pace::default();
+            pace.pause(7, round_trip);
+            sleep(TURN * 3).await;
+            assert_eq!(pace.pause(4, round_trip), TURN * 2);
+            sleep(Duration::from_millis(age)).await;
+            pace.begin_wait();
+            assert_eq!(pace.pause(4, round_trip), turn * 2);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn idle_waiter_slows_to_the_longest_poll() {
         let mut pace = Pace::default();
         assert_eq!(pace.pause(1, Duration::ZERO), SHORTEST_POLL);

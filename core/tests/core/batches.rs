@@ -39,11 +39,9 @@ async fn burst_goes_in_calls_of_256_with_2048_under_way() {
     for call in [Call::Acquire, Call::Release] {
         spy.set(call, Behaviour::SlowReply(ms(100)));
     }
-    // While this is under way, no caller makes a call of its own.
-    let _first = poll_once(locks.lock("first"));
-    let requests = Vec::from_iter((0..2400).map(|n| poll_once(locks.lock(n.to_string()))));
+    let requests = Vec::from_iter((0..2400).map(|n| poll_once(locks.read(n.to_string()))));
     settle().await;
-    assert_eq!(spy.sizes(Call::Acquire)[1..], [256; 8]);
+    assert_eq!(spy.sizes(Call::Acquire), [256; 8]);
     drop(try_join_all(requests).await.unwrap());
     settle().await;
     assert_eq!(spy.sizes(Call::Release), [256; 8]);

@@ -1,12 +1,12 @@
 //! What a store has beside locking: inspection, force, marks, tickets and the record of a switch.
 
-use fencelock_core::store::{ClaimId, Life, MarkChange, Renewed, Share};
-use fencelock_core::{Fault, Kind, Store};
+use fencelock_core::store::{ClaimId, Life, MarkChange, Renewed, Share, async_trait};
+use fencelock_core::{ErrorKind, Fault, Kind, Result, Store};
 use tokio::time::sleep;
 
 use super::server::{Server, Trouble};
-use super::{TTL, claim, ms, name, sharing};
-use crate::records::Queue;
+use super::{TTL, claim, kind, ms, name, sharing};
+use crate::records::{Key, Profile, Queue, Record, Records, Reply};
 
 #[tokio::test(start_paused = true)]
 async fn guarantees_follow_from_the_profile() {
@@ -14,7 +14,9 @@ async fn guarantees_follow_from_the_profile() {
     server.profile.clock_error = ms(1500);
     server.profile.write_interval = ms(300);
     server.profile.loses_writes_under = vec![Fault::ConnectionReset];
+    server.settings.ttl = ms(3000);
     let client = server.client().await;
+    assert_eq!(client.settings(), &server.settings);
     let guarantees = client.guarantees();
     assert_eq!(
         (guarantees.min_ttl, guarantees.expiry_slack),
@@ -140,4 +142,41 @@ async fn record_of_a_switch_is_replaced_only_if_it_is_as_expected() {
         );
     }
     assert_eq!(client.switch_record().await.unwrap().as_deref(), Some("3"));
+}
+
+#[tokio::test]
+async fn server_need_not_watch_warn_or_share_its_locks() {
+    struct Minimal;
+
+    #[async_trait]
+    impl Records for Minimal {
+        type Version = ();
+
+        fn describe(&self) -> String {
+            unreachable!()
+        }
+
+        fn profile(&self) -> Profile {
+            unreachable!()
+        }
+
+        async fn get(&self, _: &Key) -> Result<Reply<Option<Record<()>>>> {
+            unreachable!()
+        }
+
+        async fn put(&self, _: &Key, _: &str, _: Option<&()>) -> Result<Reply<Option<()>>> {
+            unreachable!()
+        }
+
+        async fn list(&self) -> Result<Vec<String>> {
+            unreachable!()
+        }
+    }
+
+    let key = Key::Queue(name("a"));
+    assert_eq!(
+        kind(&Minimal.watch(&key).await),
+        Some(ErrorKind::Unsupported)
+    );
+    assert!(Minimal.warnings().is_empty() && !Minimal.is_shared_with_others(&key));
 }

@@ -165,3 +165,26 @@ async fn loser_of_races_backs_off_ever_longer_in_a_crowd() {
         start.elapsed()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn back_off_allows_for_the_servers_interval_between_writes() {
+    fastrand::seed(1);
+    let mut server = Server::new();
+    server.profile.write_interval = ms(200);
+    let client = server.client().await;
+    let held = client.hold(claim("a")).await;
+    client.join(claim("a")).await;
+    for call in ["put", "put+"] {
+        (0..10).for_each(|_| client.meet(call, Trouble::Conflict));
+    }
+    let start = Instant::now();
+    client.renew_one(&held).await.unwrap();
+    assert!(
+        start.elapsed() > ROUND_TRIP * 21 + ms(1000),
+        "{:?}",
+        start.elapsed()
+    );
+    client.calls();
+    client.release_one(&held).await;
+    assert_eq!(client.calls(), "put get ".repeat(10) + "put");
+}

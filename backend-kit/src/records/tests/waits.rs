@@ -52,6 +52,16 @@ async fn wait_begins_with_a_read_unless_the_record_is_fresh() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn grant_before_the_wait_is_found_by_its_first_read() {
+    let server = Server::new();
+    let ((holder, held), (waiter, waiting)) = queue_of_two(&server).await;
+    holder.release_one(&held).await;
+    sleep(ms(1000)).await;
+    let granted = Waited::Granted(server.queue(&held).last);
+    assert_eq!(waiter.wait(&waiting).await.unwrap(), granted);
+}
+
+#[tokio::test(start_paused = true)]
 async fn polling_waiter_asks_ever_less_often_and_is_granted_within_a_second() {
     let server = Server::new();
     let ((holder, held), (waiter, waiting)) = queue_of_two(&server).await;
