@@ -66,6 +66,10 @@ impl HttpClient {
     /// the host.
     pub fn new(tls: Tls, proxy: Option<&Uri>, protocols: Protocols) -> Self {
         let excluded = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
+        #[allow(
+            deprecated,
+            reason = "`build_lossy` is the same, and only in newer versions"
+        )]
         let proxies = proxy.map_or_else(Matcher::from_env, |proxy| {
             Matcher::builder()
                 .https(proxy.to_string())

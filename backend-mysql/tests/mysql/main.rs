@@ -97,6 +97,7 @@ fn target(name: &'static str, kind: Kind) -> Target {
         slot_that_a_stranger_holds_blocks,
     );
     cases!(target, kinds(kind): tables_may_be_missing_denied_or_stale);
+    cases!(target, tokens: release_succeeds_although_preparing_then_breaks_the_connection);
     cases!(target, tokens(kind):
         tokens_rise_across_kills_whatever_the_server_defaults,
         tokens_rise_past_the_ceiling_and_a_dropped_table,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use fencelock_conformance::skip;
 use fencelock_core::store::StoreUrl;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, copy, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -17,6 +17,8 @@ pub(crate) enum Fault {
     Silence,
     /// The client's end is closed, and the server is not told.
     CloseClientEnd,
+    /// Both ends are closed when the client next sends this text.
+    CloseAt(&'static str),
 }
 
 /// A fault, and whom to tell once it is in effect.
@@ -100,6 +102,10 @@ async fn relay(
             copy_bidirectional(&mut client, &mut server).await?;
             return Ok(());
         }
+        Fault::CloseAt(text) => {
+            let _ = done.send(());
+            return relay_until(client, server, text).await;
+        }
         Fault::Silence => {}
         Fault::CloseClientEnd => client.shutdown().await?,
     }
@@ -107,8 +113,26 @@ async fn relay(
     std::future::pending().await
 }
 
+async fn relay_until(mut client: TcpStream, mut server: TcpStream, text: &str) -> Result<()> {
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
+    let requests = async {
+        loop {
+            let request = packet(&mut from_client).await?;
+            if String::from_utf8_lossy(&request).contains(text) {
+                return Ok(());
+            }
+            to_server.write_all(&request).await?;
+        }
+    };
+    tokio::select! {
+        ended = requests => ended,
+        _ = copy(&mut from_server, &mut to_client) => Ok(()),
+    }
+}
+
 /// Reads a packet with its header, which is a length of three bytes and a sequence number.
-async fn packet(stream: &mut TcpStream) -> Result<Vec<u8>> {
+async fn packet(stream: &mut (impl AsyncRead + Unpin)) -> Result<Vec<u8>> {
     let header = stream.read_u32_le().await?;
     let mut payload = vec![0; (header & 0xff_ffff) as usize];
     stream.read_exact(&mut payload).await?;

@@ -1,9 +1,10 @@
 //! Tokens keep rising through restarts and the loss of their table.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fencelock_conformance::TestContext;
 use fencelock_testbed::Kind;
 
+use crate::relay::{Fault, Relay};
 use crate::support::{Client, Sql, restart, start};
 
 /// Spends this many values of the counter that tokens are made from.
@@ -119,4 +120,24 @@ pub(crate) async fn tokens_rise_whether_or_not_their_read_can_be_prepared(
         sql.run("SET GLOBAL read_only = OFF").await?;
     }
     Ok(())
+}
+
+pub(crate) async fn release_succeeds_although_preparing_then_breaks_the_connection(
+    context: TestContext,
+) -> Result<()> {
+    let mut relay = Relay::open(context.url()).await?;
+    let client = Client::at(&context, relay.url.clone()).await?;
+    relay
+        .apply(Fault::CloseAt("PREPARE fencelock_token"))
+        .await?;
+    let mut cycles = 0;
+    for _ in 0..20 {
+        if let Ok((claim, _)) = client.take("a").await {
+            client.release(&claim).await?;
+            cycles += 1;
+        }
+    }
+    ensure!(cycles >= 19, "only {cycles} of the locks were taken");
+    let reconnected = relay.apply(Fault::Silence).await;
+    reconnected.context("the first connection never broke")
 }

@@ -1,9 +1,15 @@
 //! What a client does around a detach and a resume.
 
 use fencelock_core::ErrorKind::{Busy, Lost, Unavailable, Unsupported};
+use fencelock_core::Ticket;
 use tokio::time::{Instant, sleep};
 
 use crate::spy::{Behaviour, Call, SpyStore, TTL, kind, ms, settle};
+
+async fn rivals_ticket(spy: &SpyStore) -> Ticket {
+    let guard = spy.rival().lock("a").await.unwrap();
+    guard.detach(TTL).await.unwrap()
+}
 
 #[tokio::test(start_paused = true)]
 async fn only_an_owners_last_guard_detaches() {
@@ -38,14 +44,7 @@ async fn clients_own_waiter_queues_behind_the_ticket() {
 #[tokio::test(start_paused = true)]
 async fn resumed_lock_is_renewed_and_its_ticket_is_used_up() {
     let (spy, locks) = SpyStore::client();
-    let ticket = spy
-        .rival()
-        .lock("a")
-        .await
-        .unwrap()
-        .detach(TTL)
-        .await
-        .unwrap();
+    let ticket = rivals_ticket(&spy).await;
     let guard = locks.resume(&ticket).await.unwrap();
     assert_eq!(kind(locks.resume(&ticket).await), Some(Lost));
     sleep(TTL * 2).await;
@@ -56,14 +55,7 @@ async fn resumed_lock_is_renewed_and_its_ticket_is_used_up() {
 #[tokio::test(start_paused = true)]
 async fn resume_whose_replies_were_lost_leaves_no_lock_behind() {
     let (spy, locks) = SpyStore::client();
-    let ticket = spy
-        .rival()
-        .lock("a")
-        .await
-        .unwrap()
-        .detach(TTL)
-        .await
-        .unwrap();
+    let ticket = rivals_ticket(&spy).await;
     spy.set(Call::Resume, Behaviour::LoseReply);
     assert_eq!(kind(locks.resume(&ticket).await), Some(Unavailable));
     assert_eq!(kind(locks.try_lock("a").await), None);
