@@ -141,10 +141,14 @@ async fn transmit(
 
 fn failed(error: kube::Error) -> Error {
     match error {
-        // Its text has the plugin's environment and output.
-        kube::Error::Auth(AuthError::AuthExecRun { status, .. }) => unavailable(format!(
-            "the kubeconfig's credential plugin ended with {status}"
+        // The texts of these two have the plugin's output.
+        kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => unavailable(format!(
+            "the kubeconfig's credential plugin ended with {}",
+            out.status
         )),
+        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
+            invalid_config("the kubeconfig's credential plugin printed no ExecCredential")
+        }
         kube::Error::Auth(error) => invalid_config(format!("cannot get credentials: {error}")),
         error => translate(&error),
     }

@@ -111,6 +111,7 @@ async fn each_kind_of_kubeconfig_works(context: TestContext) -> Result<()> {
 
 async fn bad_access_is_refused_with_the_cause(context: TestContext) -> Result<()> {
     let good = with_kubeconfig(&context, AUTHORITY, "token: admin")?;
+    let bare_token = "exec: {apiVersion: v1, command: echo, args: [sesame]}";
     let failing = "exec: {apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, 'echo sesame; exit 3'], interactiveMode: Never}";
     for (url, kind, words) in [
         (format!("{good}&context=a"), Denied, "401"),
@@ -163,6 +164,11 @@ async fn bad_access_is_refused_with_the_cause(context: TestContext) -> Result<()
             with_kubeconfig(&context, AUTHORITY, failing)?,
             ErrorKind::Unavailable,
             "credential plugin",
+        ),
+        (
+            with_kubeconfig(&context, AUTHORITY, bare_token)?,
+            InvalidConfig,
+            "no ExecCredential",
         ),
     ] {
         let cause = refusal(&context, &url, kind, words).await?;
