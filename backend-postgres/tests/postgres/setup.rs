@@ -224,7 +224,10 @@ async fn schema_is_named_in_any_spelling_and_stays_text(context: TestContext) ->
 async fn dropped_table_is_made_again(context: TestContext) -> Result<()> {
     let (server, mut admin) = private_server(&[]).await?;
     let old = connect(&context, &server.url()).await?;
-    let before = old.lock("x").await?.token();
+    let guard = old.lock("x").await?;
+    let before = guard.token();
+    // A release that was still under way could deadlock with the two drops.
+    guard.unlock().await?;
     admin
         .run("DROP TABLE fencelock_claims; DROP SEQUENCE fencelock_numbers")
         .await?;
