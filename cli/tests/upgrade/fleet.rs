@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencelock::Guarantees;
+use fencelock::{Config, Guarantees};
 use fencelock_conformance::skip;
 use fencelock_testbed::{Kind, Server};
 use tempfile::TempDir;
@@ -66,10 +66,11 @@ impl Fleet {
         format!("{url}?ttl={}{namespace}", self.ttl)
     }
 
-    /// Today's. This connects, so the release should have set the store up before.
+    /// Today's, from a client that only looks, so that the store stays as the release set it up.
     pub(crate) fn guarantees(&self) -> Result<Guarantees> {
         tokio::runtime::Runtime::new()?.block_on(async {
-            let locks = fencelock::connect(self.url(Version::Today)).await?;
+            let config = Config::from_url(self.url(Version::Today))?.read_only();
+            let locks = config.connect().await?;
             let guarantees = locks.guarantees();
             locks.close().await;
             Ok(guarantees)

@@ -116,19 +116,20 @@ pub(crate) fn today_opens_what_a_killed_release_left(fleet: &mut Fleet) -> Resul
     ];
     let mut tokens = Vec::new();
     let mut holders = Vec::new();
-    for (kind, lock) in locks {
+    for (_, lock) in locks {
         let holder = fleet.ask(Released, lock)?;
-        let token = holder.token()?;
+        tokens.push(holder.token()?);
+        holders.push(holder);
+    }
+    let tells_tokens = fleet.guarantees()?.detailed_status;
+    for ((kind, _), token) in locks.into_iter().zip(&tokens) {
         let status = fleet.output(Today, &format!("status a --json --kind {kind}"))?;
         let status: Value = serde_json::from_str(&status)?;
         ensure!(status["held"] == true, "{status}");
-        let tells_tokens = fleet.guarantees()?.detailed_status;
         ensure!(
             !tells_tokens || status["token"].as_str() == Some(&token.to_string()),
             "{status}"
         );
-        tokens.push(token);
-        holders.push(holder);
     }
     drop(holders);
     if let Some(server) = &mut fleet.server {
