@@ -1,7 +1,7 @@
 //! Which calls travel together, and which wait for which.
 
 use fencelock_core::ErrorKind::Unavailable;
-use fencelock_core::{Lock, Locks};
+use fencelock_core::Locks;
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
@@ -14,23 +14,21 @@ async fn multi_lock_on_free_names_is_one_call() {
     assert_eq!(spy.count(Call::Acquire), 1);
 }
 
+/// The calls in which four such requests reach the store.
+async fn sizes<F: Future + Unpin>(request: fn(&Locks) -> F) -> Vec<usize> {
+    let (spy, locks) = SpyStore::client();
+    spy.set(Call::Acquire, Behaviour::SlowReply(ms(1)));
+    let _requests = [(); 4].map(|()| poll_once(request(&locks)));
+    sleep(ms(20)).await;
+    spy.sizes(Call::Acquire)
+}
+
 #[tokio::test(start_paused = true)]
 async fn only_readers_and_permits_of_one_name_share_a_call() {
-    let sizes = async |request: fn(&Locks) -> Lock| {
-        let (spy, locks) = SpyStore::client();
-        spy.set(Call::Acquire, Behaviour::SlowReply(ms(1)));
-        let _requests = [(); 4].map(|()| poll_once(request(&locks)));
-        sleep(ms(20)).await;
-        spy.sizes(Call::Acquire)
-    };
     assert_eq!(sizes(|locks| locks.read("a")).await, [4]);
     assert_eq!(sizes(|locks| locks.semaphore("a", 9).acquire(1)).await, [4]);
     assert_eq!(sizes(|locks| locks.lock("a").fair()).await, [1; 4]);
-
-    let (spy, locks) = SpyStore::client();
-    let _writers = [(); 4].map(|()| poll_once(locks.write("a")));
-    settle().await;
-    assert_eq!(spy.sizes(Call::Acquire), [1; 4]);
+    assert_eq!(sizes(|locks| locks.write("a")).await, [1; 4]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,6 +17,13 @@ async fn tokens(tasks: Vec<JoinHandle<Token>>) -> Vec<u64> {
     tokens.map(|token| token.unwrap().get()).collect()
 }
 
+async fn client_whose_renewal_is_about_to_fail() -> Locks {
+    let (spy, locks) = SpyStore::client();
+    spy.set(Call::Renew, Behaviour::Fail);
+    sleep(locks.ttl() / 4 - ms(2)).await;
+    locks
+}
+
 fn hand_overs(token: Token) -> u64 {
     token.get() % 256
 }
@@ -67,10 +74,7 @@ async fn lock_whose_lease_ran_out_is_not_handed_over() {
 
 #[tokio::test(start_paused = true)]
 async fn lock_whose_renewal_failed_is_not_handed_over() {
-    let (spy, locks) = SpyStore::client();
-    spy.set(Call::Renew, Behaviour::Fail);
-    // Shortly before the first renewal.
-    sleep(locks.ttl() / 4 - ms(2)).await;
+    let locks = client_whose_renewal_is_about_to_fail().await;
     let guard = locks.lock("a").await.unwrap();
     let next = pass_through(locks.lock("a"));
     sleep(ms(5)).await;
@@ -135,9 +139,7 @@ async fn ten_thousand_waiters_on_one_name_are_served_in_order() {
 
 #[tokio::test(start_paused = true)]
 async fn waiter_that_comes_after_a_failed_renewal_gets_no_hand_over_either() {
-    let (spy, locks) = SpyStore::client();
-    spy.set(Call::Renew, Behaviour::Fail);
-    sleep(locks.ttl() / 4 - ms(2)).await;
+    let locks = client_whose_renewal_is_about_to_fail().await;
     let guard = locks.lock("a").await.unwrap();
     sleep(ms(5)).await;
     let next = pass_through(locks.lock("a"));

@@ -87,8 +87,6 @@ async fn polling_waiter_far_back_asks_later_than_the_next_in_line() {
     }
     let last = server.client().await;
     let ninth = last.join(claim("a")).await;
-    next.renew_one(&waiting).await.unwrap();
-    next.calls();
     // Half a turn, and nine turns less their root. Until it knows better, a turn is a round trip.
     for (client, claim, pause) in [
         (next, waiting, ROUND_TRIP / 2),
